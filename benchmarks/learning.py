@@ -1,0 +1,117 @@
+"""Learning benchmarks: train on one thread, then score the final policy on fresh episodes.
+
+    python benchmarks/learning.py vmoc-pendulum svqn-repeat    # run the seeds that the results file lacks
+    python benchmarks/learning.py --table                      # summarise the results file
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import popgym  # noqa: F401
+import rl_zoo3
+import rl_zoo3.import_envs
+import torch as th
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.utils import set_random_seed
+
+import zoo_plugin
+
+RESULTS = Path(__file__).parent / "results" / "learning.jsonl"
+EPISODES = 20
+
+
+@dataclass
+class Case:
+    """One algorithm on one task: at the constructor's defaults but for ``arguments``, or else through the zoo."""
+
+    algo: str
+    env: str
+    steps: int
+    through_zoo: bool = False
+    reward_scale: float = 1.0
+    arguments: dict[str, Any] = field(default_factory=dict)
+    deterministic: bool = True
+
+
+REPEAT = "popgym-RepeatPreviousEasy-v0"
+CASES = {
+    "vmoc-pendulum": Case("vmoc", "Pendulum-v1", 15_000),
+    "vmoc-cheetah": Case("vmoc", "HalfCheetah-v5", 50_000),
+    "svqn-repeat": Case("svqn", REPEAT, 20_000),
+    "svqn-repeat-x100": Case("svqn", REPEAT, 20_000, reward_scale=100),
+    "svqn-repeat-x0.01": Case("svqn", REPEAT, 20_000, reward_scale=0.01),
+}
+
+
+def train(case: Case, seed: int, folder: str) -> tuple[Any, dict[str, Any]]:
+    """The trained model, and the zoo's record of its wrappers."""
+    algorithm: Any = rl_zoo3.ALGOS[case.algo]
+    if not case.through_zoo:
+        env = gym.wrappers.TransformReward(gym.make(case.env), lambda reward: case.reward_scale * float(reward))
+        return algorithm("MultiInputPolicy", env, seed=seed, **case.arguments).learn(case.steps), {}
+    options = f"--algo {case.algo} --env {case.env} -n {case.steps} --seed {seed} --num-threads 1 --eval-freq -1 --verbose 0"
+    subprocess.run([sys.executable, "-m", "rl_zoo3.train", *options.split(), "-f", folder], check=True, stdout=subprocess.DEVNULL)
+    run = Path(folder) / case.algo / f"{case.env}_1" / case.env
+    return algorithm.load(f"{run}.zip"), rl_zoo3.get_saved_hyperparams(str(run))[0]
+
+
+def run(name: str, seed: int) -> dict[str, Any]:
+    case, start = CASES[name], time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        model, hyperparams = train(case, seed, folder)
+    seconds = round(time.perf_counter() - start)
+    env = rl_zoo3.create_test_env(case.env, seed=10_000 + seed, should_render=False, hyperparams=hyperparams)
+    set_random_seed(seed)
+    returns, _ = evaluate_policy(model, env, EPISODES, deterministic=case.deterministic, return_episode_rewards=True)
+    env.close()
+    return {"case": name, "seed": seed, "steps": case.steps, "seconds": seconds, "returns": np.round(returns, 3).tolist()}
+
+
+def read(path: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
+
+
+def print_table(rows: list[dict[str, Any]]) -> None:
+    print("| Case | Steps | Mean | Each seed | Seconds a run |\n|---|---|---|---|---|")
+    for name in CASES:
+        if runs := sorted((row for row in rows if row["case"] == name), key=lambda row: row["seed"]):
+            means = [np.mean(row["returns"]) for row in runs]
+            each = ", ".join(f"{mean:.4g}" for mean in means)
+            seconds = np.mean([row["seconds"] for row in runs])
+            print(f"| `{name}` | {runs[0]['steps']:,} | {np.mean(means):.4g} | {each} | {seconds:.0f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", help=", ".join(CASES))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    parser.add_argument("--table", action="store_true")
+    args = parser.parse_args()
+    if unknown := set(args.cases) - set(CASES):
+        parser.error(f"unknown cases {sorted(unknown)}; choose from {list(CASES)}")
+    th.set_num_threads(1)
+    zoo_plugin.register()
+    args.results.parent.mkdir(parents=True, exist_ok=True)
+    for name in args.cases:
+        for seed in args.seeds:
+            if not any((row["case"], row["seed"]) == (name, seed) for row in read(args.results)):
+                row = run(name, seed)
+                with args.results.open("a") as file:
+                    print(json.dumps(row), file=file)
+                print(f"{name}, seed {seed}: {np.mean(row['returns']):.4g} after {row['seconds']} s", flush=True)
+    if args.table:
+        print_table(read(args.results))
+
+
+if __name__ == "__main__":
+    main()

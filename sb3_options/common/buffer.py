@@ -1,0 +1,240 @@
+"""A replay ring that knows where episodes begin and stores each observation once."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.utils import get_device
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_options.common.spaces import Observation, ObservationLayout, TensorObservation, action_size, join, map_parts
+
+#: The shape and the dtype of one entry of a column.
+ColumnSpec = tuple[tuple[int, ...], np.dtype]
+#: What is known of a state before acting in it: the observation's parts and the illegal actions, by column name.
+Frame = dict[str, np.ndarray]
+
+_ILLEGAL = "illegal_actions"
+
+
+class Column:
+    """Shows one of the buffer's columns as an attribute, as SB3's buffers do."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, buffer: "EpisodeBuffer", owner: type | None = None) -> np.ndarray:
+        return self if buffer is None else buffer.columns[self.name]
+
+
+class EpisodeBuffer(ReplayBuffer):
+    """A ring of ``buffer_size // n_envs`` rows, with one transition per env in each.
+
+    A transition's next observation is the one in the following row. Where there is no such row (the episode ended
+    or was cut, or the row is the newest), it is in the side table ``final_frames``. ``episode_steps`` counts from 0 in
+    each unbroken run of transitions, so a row never changes once written. Memory is allocated on first use.
+
+    :param buffer_size: The most transitions to keep, over all envs.
+    :param optimize_memory_usage: Observations are stored once with either value.
+    :param handle_timeout_termination: Bootstrap from the last observation when a time limit ends an episode.
+    :param n_steps: The number of rewards that a sampled return sums.
+    :param gamma: The discount of those returns.
+    """
+
+    actions = Column()  # type: ignore[assignment]
+    rewards = Column()  # type: ignore[assignment]
+    dones = Column()  # type: ignore[assignment]
+    timeouts = Column()  # type: ignore[assignment]
+    episode_steps = Column()
+
+    def __init__(
+        self,
+        buffer_size: int,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        device: th.device | str = "auto",
+        n_envs: int = 1,
+        optimize_memory_usage: bool = False,
+        handle_timeout_termination: bool = True,
+        n_steps: int = 1,
+        gamma: float = 0.99,
+    ) -> None:
+        # SB3's constructors would allocate every observation twice, and know no Tuple spaces.
+        self.buffer_size = max(buffer_size // n_envs, 1)
+        self.observation_space = observation_space
+        self.action_space = action_space
+        self.device = get_device(device)
+        self.n_envs = n_envs
+        self.optimize_memory_usage = optimize_memory_usage
+        self.handle_timeout_termination = handle_timeout_termination
+        self.n_steps = n_steps
+        self.gamma = gamma
+        self.layout = ObservationLayout(observation_space)
+        self.obs_shape = join(self.layout.shapes, observation_space)
+        self.discrete = isinstance(action_space, spaces.Discrete)
+        self.action_dim = 1 if self.discrete else action_size(action_space)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget every transition."""
+        super().reset()
+        self.__dict__.pop("columns", None)
+        self.final_frames: dict[tuple[int, int], Frame] = {}
+        self.masked = False
+        self.cut_episodes()
+
+    def cut_episodes(self) -> None:
+        """End the open episodes as truncated: no window or return will join them to what is added next."""
+        self._open = np.zeros(self.n_envs, dtype=bool)
+
+    def reopen_episodes(self) -> None:
+        """Undo :meth:`cut_episodes`."""
+        if self.size() > 0:
+            self._open = self.dones[self.pos - 1] == 0
+
+    def frame_specs(self) -> dict[str, ColumnSpec]:
+        """The columns that describe a state."""
+        specs = {f"observations/{key}": (shape, self.layout.dtypes[key]) for key, shape in self.layout.shapes.items()}
+        if self.masked:
+            specs[_ILLEGAL] = ((action_size(self.action_space),), np.dtype(bool))
+        return specs
+
+    def column_specs(self) -> dict[str, ColumnSpec]:
+        """Every column. Subclasses add what their algorithm carries from step to step."""
+        return {
+            **self.frame_specs(),
+            "actions": ((self.action_dim,), np.dtype(np.int64 if self.discrete else np.float32)),
+            **dict.fromkeys(("rewards", "dones", "timeouts"), ((), np.dtype(np.float32))),
+            "episode_steps": ((), np.dtype(np.int64)),
+        }
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        """The arrays, each of shape (rows, envs, ...)."""
+        return {name: self._allocate(spec) for name, spec in self.column_specs().items()}
+
+    def _allocate(self, spec: ColumnSpec) -> np.ndarray:
+        return np.zeros((self.buffer_size, self.n_envs, *spec[0]), spec[1])
+
+    @property
+    def observations(self) -> Observation:  # type: ignore[override]
+        return self._observation(self.columns)
+
+    @property
+    def row_bytes(self) -> int:
+        """The memory that one row takes."""
+        return self.n_envs * sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in self.column_specs().values())
+
+    def enable_masks(self) -> None:
+        """Start storing action masks. Every action of the transitions stored so far counts as legal."""
+        if not self.masked:
+            self.masked = True
+            spec = self.frame_specs()[_ILLEGAL]
+            self.columns[_ILLEGAL] = self._allocate(spec)
+            for frame in self.final_frames.values():
+                frame[_ILLEGAL] = np.zeros(*spec)
+
+    def add(  # type: ignore[override]
+        self,
+        obs: Any,
+        next_obs: Any,
+        action: np.ndarray,
+        reward: np.ndarray,
+        done: np.ndarray,
+        infos: list[dict[str, Any]],
+        state: tuple[np.ndarray, ...] | None = None,
+        next_state: tuple[np.ndarray, ...] | None = None,
+        action_masks: np.ndarray | None = None,
+        next_action_masks: np.ndarray | None = None,
+    ) -> None:
+        """Add one transition per env. One that does not start where the last ended begins a new episode.
+
+        :param action: Scaled to [-1, 1], or a discrete action's index from 0.
+        :param state: The policy's state before the step, and ``next_state`` after it.
+        :param action_masks: The legal actions at ``obs``, and ``next_action_masks`` at ``next_obs``.
+            A row of the latter that is all false means that they are unknown.
+        """
+        if action_masks is not None:
+            self.enable_masks()
+        frame, next_frame = self._frame(obs, action_masks), self._frame(next_obs, next_action_masks)
+        previous = (self.pos - 1) % self.buffer_size
+        continues = self._open.copy()
+        for env in np.flatnonzero(continues):
+            final = self.final_frames[previous, env]
+            continues[env] = all(final[name].tobytes() == values[env].tobytes() for name, values in frame.items())
+        row = {
+            **frame,
+            "actions": np.reshape(action, (self.n_envs, self.action_dim)),
+            "rewards": reward,
+            "dones": done,
+            "timeouts": [self.handle_timeout_termination and info.get("TimeLimit.truncated", False) for info in infos],
+            "episode_steps": np.where(continues, self.episode_steps[previous] + 1, 0),
+            **self._state_entries(state, next_state, continues),
+        }
+        for name, values in row.items():
+            self.columns[name][self.pos] = values
+        for env in range(self.n_envs):
+            if continues[env]:
+                del self.final_frames[previous, env]
+            self.final_frames[self.pos, env] = {name: np.array(values[env]) for name, values in next_frame.items()}
+        self._open = ~np.asarray(done, dtype=bool).reshape(self.n_envs)
+        self.pos = (self.pos + 1) % self.buffer_size
+        self.full = self.full or self.pos == 0
+
+    def _state_entries(
+        self, state: tuple[np.ndarray, ...] | None, next_state: tuple[np.ndarray, ...] | None, continues: np.ndarray
+    ) -> dict[str, Any]:
+        """A new row's entries in the subclass's columns. ``continues`` marks the envs whose episode goes on."""
+        return {}
+
+    def _frame(self, observation: Any, action_masks: np.ndarray | None) -> Frame:
+        frame = {f"observations/{key}": part for key, part in self.layout.batch(observation)[0].items()}
+        if self.masked:
+            shape = (self.n_envs, action_size(self.action_space))
+            frame[_ILLEGAL] = np.zeros(shape, bool) if action_masks is None else np.logical_not(action_masks).reshape(shape)
+        return frame
+
+    def _observation(self, frame: Frame) -> Observation:
+        return join({key: frame[f"observations/{key}"] for key in self.layout.shapes}, self.observation_space)
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        """Draw a batch uniformly. With ``env``, observations and rewards are normalised by it."""
+        if self.size() == 0:
+            raise ValueError("The replay buffer is empty. Collect or load some transitions before sampling.")
+        return self._get_samples(np.random.randint(self.size(), size=batch_size), env)
+
+    def _run_lengths(self, rows: np.ndarray, envs: np.ndarray, limit: int) -> np.ndarray:
+        """How many consecutive transitions of one episode start at each row: from 1 to ``limit``."""
+        following = (rows + np.arange(1, limit)[:, None]) % self.buffer_size
+        linked = (self.episode_steps[following, envs] > 0) & (following != self.pos)
+        return 1 + np.logical_and.accumulate(linked).sum(0)
+
+    def _read_frames(
+        self, rows: np.ndarray, envs: np.ndarray, offsets: np.ndarray, lengths: np.ndarray, env: VecNormalize | None
+    ) -> tuple[TensorObservation, th.Tensor | None]:
+        """Observations and action masks at ``offsets`` (times, batch) from each row. A run's last frame pads its end."""
+        indices = (rows + offsets) % self.buffer_size
+        frames = {name: self.columns[name][indices, envs] for name in self.frame_specs()}
+        beyond = offsets >= lengths
+        for column in np.flatnonzero(beyond.any(0)):
+            final = self.final_frames[(rows[column] + lengths[column] - 1) % self.buffer_size, envs[column]]
+            for name, values in frames.items():
+                values[beyond[:, column], column] = final[name]
+        observations = self._normalize_obs(self._observation(frames), env)
+        return map_parts(self._tensor, observations), self._tensor(~frames[_ILLEGAL]) if self.masked else None
+
+    def _read_returns(
+        self, rows: np.ndarray, envs: np.ndarray, horizons: np.ndarray, env: VecNormalize | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The discounted sum of ``horizons`` rewards from each row, and whether the last of them ended the task."""
+        steps = np.arange(self.n_steps).reshape(-1, *[1] * rows.ndim)
+        rewards = self._normalize_reward(self.rewards[(rows + steps) % self.buffer_size, envs], env)
+        returns = (rewards * self.gamma**steps * (steps < horizons)).sum(0, dtype=np.float32)
+        last = (rows + horizons - 1) % self.buffer_size
+        return returns, self.dones[last, envs] * (1 - self.timeouts[last, envs])
+
+    def _tensor(self, array: np.ndarray) -> th.Tensor:
+        return th.as_tensor(array, device=self.device)

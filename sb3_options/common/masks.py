@@ -1,0 +1,52 @@
+"""Action masks, by sb3-contrib's convention: an env's ``action_masks()`` says which discrete actions are legal."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_options.common.spaces import action_size
+
+_source: ContextVar[VecEnv | None] = ContextVar("action mask source", default=None)
+
+
+def has_masks(env: VecEnv) -> bool:
+    return isinstance(env.action_space, spaces.Discrete) and env.has_attr("action_masks")
+
+
+def check_masks(action_masks: Any, action_space: spaces.Space, n_envs: int) -> np.ndarray:
+    """Return the masks as booleans of shape (envs, actions), or say what is wrong with them."""
+    if not isinstance(action_space, spaces.Discrete):
+        raise ValueError(f"action_masks needs Discrete actions, not {action_space}. Leave it out.")
+    masks = np.array(action_masks, dtype=bool, ndmin=2)
+    shape = (n_envs, action_size(action_space))
+    if masks.shape not in (shape, (1, shape[1])):
+        raise ValueError(f"The action masks have shape {masks.shape}. Give one flag per env and action: {shape}.")
+    if not masks.any(1).all():
+        raise ValueError(f"The action mask of env {masks.any(1).argmin()} allows no action. Allow at least one.")
+    return masks if masks.shape == shape else masks.repeat(n_envs, axis=0)
+
+
+def read_masks(env: VecEnv) -> np.ndarray:
+    """The legal actions of each env, now."""
+    return check_masks(env.env_method("action_masks"), env.action_space, env.num_envs)
+
+
+@contextmanager
+def masks_from(env: VecEnv) -> Iterator[None]:
+    """Have ``predict`` ask ``env`` for masks when it is given none: for loops, such as SB3's, that pass none."""
+    token = _source.set(env if has_masks(env) else None)
+    try:
+        yield
+    finally:
+        _source.reset(token)
+
+
+def ambient_masks() -> np.ndarray | None:
+    """The masks of the env that :func:`masks_from` named, if any."""
+    env = _source.get()
+    return None if env is None else read_masks(env)

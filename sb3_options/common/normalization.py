@@ -1,0 +1,130 @@
+"""Running statistics that free learning from the units of observations and rewards.
+
+They are updated from replayed batches, on the policy's device, and saved with the policy.
+"""
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from torch import Tensor, nn
+
+from sb3_options.common.losses import masked_mean
+from sb3_options.common.spaces import ObservationLayout, TensorObservation, parts
+
+
+class RunningMean(nn.Module):
+    """The plain mean of the first ``window`` values, then an exponential moving average over about that many."""
+
+    mean: Tensor
+    count: Tensor
+
+    def __init__(self, shape: tuple[int, ...] = (), window: int = 1000) -> None:
+        super().__init__()
+        self.window = window
+        self.register_buffer("mean", th.zeros(shape))
+        self.register_buffer("count", th.zeros(()))
+
+    def update(self, value: Tensor) -> Tensor:
+        """Take in a value and return the new mean. A value that is not finite leaves the mean as it is."""
+        value = value.detach()
+        self.count.add_(1).clamp_(max=self.window)
+        return self.mean.lerp_(th.where(value.isfinite(), value, self.mean), self.count.reciprocal())
+
+
+class RewardScale(nn.Module):
+    """The root mean square of replayed rewards, or 1 until one is not zero."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.square = RunningMean()
+
+    def forward(self) -> Tensor:
+        return th.where(self.square.mean > 1e-30, self.square.mean.sqrt(), 1.0)
+
+    def update(self, rewards: Tensor, mask: Tensor | None = None) -> None:
+        self.square.update(masked_mean(rewards.square(), mask))
+
+
+class Standardize(nn.Module):
+    """Zero mean and unit variance in each dimension, clipped at ten deviations. The identity until updated."""
+
+    inverse_std: Tensor
+    bound: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.center = RunningMean(shape)
+        self.variance = RunningMean(shape)
+        self.register_buffer("inverse_std", th.ones(shape))
+        self.register_buffer("bound", th.tensor(th.finfo(th.float32).max))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values.float() - self.center.mean) * self.inverse_std).clamp(-self.bound, self.bound)
+
+    def update(self, values: Tensor, mask: Tensor | None) -> None:
+        values = values.float()
+        center = self.center.update(masked_mean(values, mask, batch_dims=1))
+        variance = self.variance.update(masked_mean((values - center).square(), mask, batch_dims=1))
+        # The relative floor keeps the rounding error of a constant input from being blown up into a signal.
+        self.inverse_std.copy_((variance + 1e-10 * center.square() + 1e-12).rsqrt())
+        self.bound.fill_(10.0)
+
+
+class OneHot(nn.Module):
+    """One-hot codes for ``Discrete`` and ``MultiDiscrete`` spaces, wherever they start."""
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete) -> None:
+        super().__init__()
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        starts = np.ravel(space.start)
+        self.n_inputs = len(sizes)
+        codes = np.concatenate([start + np.arange(size) for start, size in zip(starts, sizes, strict=True)])
+        self.codes: Tensor
+        self.sources: Tensor
+        self.register_buffer("codes", th.as_tensor(codes, dtype=th.long), persistent=False)
+        self.register_buffer("sources", th.as_tensor(np.repeat(np.arange(len(sizes)), sizes)), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values.reshape(-1, self.n_inputs).long().index_select(1, self.sources) == self.codes).float()
+
+
+class ToFloat(nn.Module):
+    """Floats, multiplied by ``factor``."""
+
+    def __init__(self, factor: float = 1.0) -> None:
+        super().__init__()
+        self.factor = factor
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values.float() if self.factor == 1.0 else values * self.factor
+
+
+class Preprocessor(nn.Module):
+    """Turns a batch of raw observations into the floats that a features extractor takes."""
+
+    def __init__(self, layout: ObservationLayout, normalize_images: bool, normalize_observations: bool) -> None:
+        super().__init__()
+        self.keys = list(layout.parts)
+        self.steps = nn.ModuleList()
+        for space in layout.parts.values():
+            if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+                self.steps.append(OneHot(space))
+            elif is_image_space(space):
+                self.steps.append(ToFloat(1 / 255 if normalize_images else 1.0))
+            elif normalize_observations and isinstance(space, spaces.Box) and len(space.shape) < 3:
+                self.steps.append(Standardize(space.shape))
+            else:
+                self.steps.append(ToFloat())
+
+    def forward(self, observations: TensorObservation) -> TensorObservation:
+        if isinstance(observations, Tensor):
+            return self.steps[0](observations)
+        return {key: step(observations[key]) for key, step in zip(self.keys, self.steps, strict=True)}
+
+    def update(self, observations: TensorObservation, mask: Tensor | None = None) -> None:
+        """Update the running statistics from a batch, leaving out the rows where ``mask`` is 0."""
+        named = parts(observations)
+        for key, step in zip(self.keys, self.steps, strict=True):
+            if isinstance(step, Standardize):
+                step.update(named[key], mask)

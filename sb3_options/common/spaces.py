@@ -1,0 +1,117 @@
+"""Observation and action spaces: which ones work, and one layout for all of them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
+
+#: One array, or one per key.
+Observation = np.ndarray | dict[str, np.ndarray]
+TensorObservation = th.Tensor | dict[str, th.Tensor]
+
+_SIMPLE_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+_ONLY_PART = "observation"
+
+
+def parts(value: Any) -> dict[str, Any]:
+    """The named parts of a space or an observation. A simple one has a single part."""
+    if isinstance(value, dict | spaces.Dict):
+        return dict(value.items())
+    if isinstance(value, tuple | spaces.Tuple):
+        return {str(index): part for index, part in enumerate(value)}
+    return {_ONLY_PART: value}
+
+
+def join(named_parts: dict[str, Any], space: spaces.Space) -> Any:
+    """Undo :func:`parts`. The parts of a ``Tuple`` stay a dict, which is what features extractors take."""
+    return named_parts if isinstance(space, spaces.Dict | spaces.Tuple) else named_parts[_ONLY_PART]
+
+
+def map_parts(function: Callable[[Any], Any], observation: Any) -> Any:
+    """Apply ``function`` to an array, or to each array of a dict."""
+    if isinstance(observation, dict):
+        return {key: function(part) for key, part in observation.items()}
+    return function(observation)
+
+
+class ObservationLayout:
+    """Brings observations into the layout of buffers and networks: batch first, channels first, no float64."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space = space
+        self.parts = {key: _channels_first(part) for key, part in parts(space).items()}
+        self.shapes: dict[str, tuple[int, ...]] = {key: tuple(part.shape or ()) for key, part in self.parts.items()}
+        self.dtypes = {key: np.dtype("float32" if part.dtype == np.float64 else part.dtype) for key, part in self.parts.items()}
+        self._images = {key for key, part in self.parts.items() if is_image_space(part)}
+
+    def batch(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
+        """Return the observation's parts, each with a batch axis, and whether they had one already."""
+        if isinstance(self.space, spaces.Dict | spaces.Tuple):
+            given = parts(observation)
+        else:
+            given = {_ONLY_PART: observation}
+        if given.keys() != self.shapes.keys():
+            raise ValueError(f"The observation has the parts {list(given)}, but the model's space has {list(self.shapes)}.")
+        batch, vectorized = {}, False
+        for key, shape in self.shapes.items():
+            array = np.asarray(given[key], dtype=self.dtypes[key])
+            if key in self._images and array.ndim >= 3 and array.shape[-3:] != shape:
+                array = np.moveaxis(array, -1, -3)
+            if shape not in (array.shape, array.shape[1:]):
+                raise ValueError(
+                    f"Unexpected shape {np.shape(given[key])} for '{key}'. Pass one observation of shape {shape}, "
+                    "or several stacked along a first axis."
+                )
+            vectorized = vectorized or array.shape != shape
+            batch[key] = np.ascontiguousarray(array.reshape(-1, *shape))
+        return batch, vectorized
+
+    def extractor_space(self) -> spaces.Space:
+        """The space that a features extractor is built for."""
+        flat = {
+            key: spaces.MultiDiscrete(part.nvec.flatten()) if isinstance(part, spaces.MultiDiscrete) else part
+            for key, part in self.parts.items()
+        }
+        joined = join(flat, self.space)
+        return spaces.Dict(list(joined.items())) if isinstance(joined, dict) else joined
+
+
+def _channels_first(space: spaces.Space) -> spaces.Space:
+    if isinstance(space, spaces.Box) and is_image_space(space) and not is_image_space_channels_first(space):
+        height, width, channels = space.shape
+        return spaces.Box(0, 255, (channels, height, width), np.uint8)
+    return space
+
+
+def action_size(space: spaces.Space) -> int:
+    """The number of discrete actions, or of a continuous action's dimensions."""
+    return int(spaces.flatdim(space))
+
+
+def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> None:
+    """Refuse what the algorithms cannot handle, naming the wrapper that helps."""
+    for key, part in parts(observation_space).items():
+        if isinstance(part, spaces.Dict | spaces.Tuple):
+            raise ValueError(
+                f"The observation space is nested at '{key}'. Wrap the env in sb3_options.envs.FlattenNestedObservation."
+            )
+        if not isinstance(part, _SIMPLE_SPACES):
+            raise ValueError(
+                f"'{key}' is a {type(part).__name__} space, but observations must be made of Box, Discrete, MultiDiscrete "
+                "and MultiBinary. Convert it with gymnasium.wrappers.TransformObservation."
+            )
+    if not isinstance(action_space, spaces.Box | spaces.Discrete):
+        raise ValueError(
+            f"The action space must be Box or Discrete, not {action_space}. "
+            "Map one of those to your actions with gymnasium.wrappers.TransformAction."
+        )
+    if isinstance(action_space, spaces.Box):
+        bounded = action_space.is_bounded() and bool(np.all(action_space.low < action_space.high))
+        if not bounded or not np.issubdtype(action_space.dtype, np.floating):
+            raise ValueError(
+                f"A Box action space needs a float dtype and finite bounds with low < high, unlike {action_space}. "
+                "Give it those with gymnasium.wrappers.TransformAction."
+            )

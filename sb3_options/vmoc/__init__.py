@@ -1,0 +1,7 @@
+"""The Variational Markovian Option Critic."""
+
+from sb3_options.vmoc.algorithm import VMOC
+from sb3_options.vmoc.buffer import OptionReplayBuffer
+from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
+
+__all__ = ["VMOC", "CnnOptionPolicy", "MlpOptionPolicy", "MultiInputOptionPolicy", "OptionReplayBuffer"]

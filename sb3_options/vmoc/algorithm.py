@@ -1,0 +1,235 @@
+"""The VMOC algorithm."""
+
+import math
+from dataclasses import fields
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from torch import Tensor
+
+from sb3_options.common import checks, settings
+from sb3_options.common.algorithm import StatefulAlgorithm
+from sb3_options.common.policy import State
+from sb3_options.vmoc.buffer import OptionReplayBuffer, OptionSamples
+from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
+from sb3_options.vmoc.statistics import track_options
+from sb3_options.vmoc.update import Objective, Update
+
+
+class VMOC(StatefulAlgorithm):
+    """Variational Markovian Option Critic: off-policy, maximum-entropy learning of options (skills).
+
+    Each of the four coefficients is a number in units of reward, ``"auto"`` to tune it, or ``"auto_0.1"`` to tune
+    it from 0.1.
+
+    :param policy: ``MlpOptionPolicy``, ``CnnOptionPolicy`` or ``MultiInputOptionPolicy``; SB3's plain names work too.
+    :param env: The environment to learn from, or its Gymnasium id.
+    :param learning_rate: The learning rate of every network, or a function of the progress remaining (1 to 0).
+    :param buffer_size: The size of the replay buffer, in transitions.
+    :param learning_starts: How many steps of random actions come before learning.
+    :param batch_size: The number of transitions in a gradient step.
+    :param tau: How far the target networks move in an update, from 0 to 1.
+    :param gamma: The discount factor.
+    :param train_freq: Train every so many steps, or give a pair such as ``(2, "episode")``.
+    :param gradient_steps: The gradient steps after each rollout; -1 for one per transition collected.
+    :param action_noise: Noise added to ``Box`` actions while collecting.
+    :param replay_buffer_class: A subclass of :class:`OptionReplayBuffer`.
+    :param replay_buffer_kwargs: Passed to the replay buffer.
+    :param optimize_memory_usage: Observations are stored once with either value.
+    :param n_steps: The number of rewards summed before bootstrapping.
+    :param ent_coef: The action policy's temperature.
+    :param target_update_interval: Update the target networks every so many gradient steps.
+    :param target_entropy: The action entropy that a tuned ``ent_coef`` aims at, in nats.
+    :param n_options: The number of options.
+    :param option_ent_coef: The option policy's temperature.
+    :param target_option_entropy: The option entropy that a tuned ``option_ent_coef`` aims at, in nats.
+    :param mi_coef: The weight of the mutual information, which keeps options in use and distinct.
+    :param switch_cost: The cost of changing option, which makes options last.
+    :param target_duration: The mean length of an option, in steps, that a tuned ``switch_cost`` aims at; ``"auto"`` is 8.
+    :param mi_form: ``"information"`` for I(option; state, action), or ``"posterior"`` for the paper's ``f``.
+    :param option_target: Teach the option critic from a ``"fresh"`` action, or the ``"replayed"`` one as in the paper.
+    :param max_grad_norm: Clip the gradient's norm to this, or ``None``.
+    :param use_sde: gSDE is not supported; nor are ``sde_sample_freq`` and ``use_sde_at_warmup``.
+    :param stats_window_size: The number of episodes that the logged means cover.
+    :param tensorboard_log: The folder for TensorBoard logs, or ``None``.
+    :param policy_kwargs: Passed to the policy; see :class:`MlpOptionPolicy`.
+    :param verbose: 0 for no output, 1 for information, 2 for debugging.
+    :param seed: The seed of the random generators.
+    :param device: ``"cpu"``, ``"cuda"``, or ``"auto"`` for a GPU if there is one.
+    :param _init_setup_model: Whether to build the networks now.
+    """
+
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpOptionPolicy": MlpOptionPolicy,
+        "CnnOptionPolicy": CnnOptionPolicy,
+        "MultiInputOptionPolicy": MultiInputOptionPolicy,
+        "MlpPolicy": MlpOptionPolicy,
+        "CnnPolicy": CnnOptionPolicy,
+        "MultiInputPolicy": MultiInputOptionPolicy,
+    }
+    _rules = settings.RULES | {
+        "n_options": checks.whole(1),
+        "option_ent_coef": checks.coefficient,
+        "target_option_entropy": checks.auto_or(checks.number()),
+        "mi_coef": checks.coefficient,
+        "switch_cost": checks.coefficient,
+        "target_duration": checks.auto_or(checks.number(1)),
+        "mi_form": checks.choice("information", "posterior"),
+        "option_target": checks.choice("fresh", "replayed"),
+    }
+    _policy_settings = ("n_options", "ent_coef", "option_ent_coef", "mi_coef", "switch_cost")
+    _structural_settings = ("n_options",)
+    _buffer_class = OptionReplayBuffer
+
+    policy: MlpOptionPolicy
+
+    def __init__(
+        self,
+        policy: str | type[MlpOptionPolicy],
+        env: GymEnv | str,
+        learning_rate: float | Schedule = 1e-3,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 1000,
+        batch_size: int = 128,
+        tau: float = 0.01,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 1,
+        gradient_steps: int = 1,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[OptionReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int = 1,
+        ent_coef: float | str = "auto",
+        target_update_interval: int = 1,
+        target_entropy: float | str = "auto",
+        *,
+        n_options: int = 4,
+        option_ent_coef: float | str = "auto",
+        target_option_entropy: float | str = "auto",
+        mi_coef: float | str = "auto",
+        switch_cost: float | str = "auto",
+        target_duration: float | str = "auto",
+        mi_form: str = "information",
+        option_target: str = "fresh",
+        max_grad_norm: float | None = None,
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        use_sde_at_warmup: bool = False,
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        super().__init__(
+            policy,
+            env,
+            learning_rate=learning_rate,
+            buffer_size=buffer_size,
+            learning_starts=learning_starts,
+            batch_size=batch_size,
+            tau=tau,
+            gamma=gamma,
+            train_freq=train_freq,
+            gradient_steps=gradient_steps,
+            action_noise=action_noise,
+            replay_buffer_class=replay_buffer_class,
+            replay_buffer_kwargs=replay_buffer_kwargs,
+            optimize_memory_usage=optimize_memory_usage,
+            n_steps=n_steps,
+            ent_coef=ent_coef,
+            target_update_interval=target_update_interval,
+            target_entropy=target_entropy,
+            max_grad_norm=max_grad_norm,
+            use_sde=use_sde,
+            sde_sample_freq=sde_sample_freq,
+            use_sde_at_warmup=use_sde_at_warmup,
+            stats_window_size=stats_window_size,
+            tensorboard_log=tensorboard_log,
+            policy_kwargs=policy_kwargs,
+            verbose=verbose,
+            seed=seed,
+            device=device,
+        )
+        self.n_options = n_options
+        self.option_ent_coef = option_ent_coef
+        self.target_option_entropy = target_option_entropy
+        self.mi_coef = mi_coef
+        self.switch_cost = switch_cost
+        self.target_duration = target_duration
+        self.mi_form = mi_form
+        self.option_target = option_target
+        if _init_setup_model:
+            self._setup_model()
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        settings.check_target("target_option_entropy", self.target_option_entropy, "option_ent_coef", self.option_ent_coef)
+        settings.check_target("target_duration", self.target_duration, "switch_cost", self.switch_cost)
+        if not isinstance(self.target_option_entropy, str):
+            checks.number(0, math.log(self.n_options))("target_option_entropy", self.target_option_entropy)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if not hasattr(self, "_option_usage"):
+            self._option_usage = np.full(self.n_options, 1 / self.n_options)
+            self._switch_rate = self._objective().target_switch_rate
+
+    def _objective(self) -> Objective:
+        return Objective(**{field.name: getattr(self, field.name) for field in fields(Objective)})
+
+    def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:
+        assert self._last_state is not None and self._pending_state is not None
+        previous, options = self._last_state[0], self._pending_state[0]
+        super()._store_transition(replay_buffer, *args, **kwargs)
+        if self.num_timesteps > self.learning_starts:
+            self._option_usage, self._switch_rate = track_options(self._option_usage, self._switch_rate, previous, options)
+
+    def _losses(self, batch: OptionSamples, update_normalizer: bool) -> tuple[Tensor, dict[str, Tensor]]:
+        policy = self.policy
+        policy.reward_scale.update(batch.rewards)
+        if update_normalizer:
+            policy.preprocessor.update(batch.observations)
+        # A floor under the shares bounds the bonus for an option that has fallen out of use.
+        recent = policy.to_tensor(np.append(0.99 * self._option_usage + 0.01 / self.n_options, self._switch_rate).astype("f"))
+        return Update(policy, self._objective(), batch, recent[:-1], recent[-1]).losses()
+
+    def dump_logs(self) -> None:
+        for option, share in enumerate(self._option_usage):
+            self.logger.record(f"options/usage_{option}", float(share))
+        self.logger.record("options/switch_rate", self._switch_rate)
+        self.logger.record("options/mean_duration", 1 / max(self._switch_rate, 1e-4))
+        super().dump_logs()
+
+    def predict(  # type: ignore[override]
+        self,
+        observation: Any,
+        state: State | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+        option: int | np.ndarray | None = None,
+    ) -> tuple[np.ndarray, State]:
+        """Choose an option and an action. Nothing in the model changes: pass the returned state to the next call.
+
+        :param observation: One observation, or one per env.
+        :param state: What the last call returned; ``None`` at the start.
+        :param episode_start: For each env, whether its episode starts here, which ends its option.
+        :param deterministic: Take the likeliest option and action instead of drawing them.
+        :param action_masks: For each env and discrete action, whether the action is legal.
+        :param option: Force this option: one for all envs, or one for each.
+        :return: The action and the next state, whose first entry is each env's running option.
+        """
+        return self.policy.predict(observation, state, episode_start, deterministic, action_masks, option)
+
+    def option_values(self, observation: Any) -> np.ndarray:
+        """Each option's soft value, in units of return: (options,), or (envs, options) for a batch."""
+        return self.policy.option_values(observation)

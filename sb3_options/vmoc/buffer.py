@@ -1,0 +1,65 @@
+"""A replay buffer that knows each step's option and previous option."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import Tensor
+
+from sb3_options.common.buffer import Column, ColumnSpec, EpisodeBuffer
+from sb3_options.common.spaces import TensorObservation, map_parts
+
+#: The previous option at an episode's first step.
+NO_OPTION = -1
+
+
+class OptionSamples(NamedTuple):
+    """SB3's ``ReplayBufferSamples``, in its shapes, and the options, of shape (batch,)."""
+
+    observations: TensorObservation
+    actions: Tensor
+    next_observations: TensorObservation
+    dones: Tensor
+    rewards: Tensor
+    discounts: Tensor
+    options: Tensor
+    previous_options: Tensor
+    action_masks: Tensor | None = None
+    next_action_masks: Tensor | None = None
+
+
+class OptionReplayBuffer(EpisodeBuffer):
+    """VMOC's replay buffer. Transitions added without a state count as option 0."""
+
+    options = Column()
+    previous_options = Column()
+
+    def column_specs(self) -> dict[str, ColumnSpec]:
+        return super().column_specs() | dict.fromkeys(("options", "previous_options"), ((), np.dtype(np.int64)))
+
+    def _state_entries(
+        self, state: tuple[np.ndarray, ...] | None, next_state: tuple[np.ndarray, ...] | None, continues: np.ndarray
+    ) -> dict[str, Any]:
+        return {
+            "previous_options": np.where(continues, self.options[self.pos - 1], NO_OPTION) if state is None else state[0],
+            "options": 0 if next_state is None else next_state[0],
+        }
+
+    def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> OptionSamples:  # type: ignore[override]
+        rows, envs = batch_inds, np.random.randint(self.n_envs, size=len(batch_inds))
+        lengths = self._run_lengths(rows, envs, self.n_steps + 1)
+        horizons = np.minimum(lengths, self.n_steps)
+        observations, masks = self._read_frames(rows, envs, np.array([[0], [self.n_steps]]), lengths, env)
+        returns, dones = self._read_returns(rows, envs, horizons, env)
+        return OptionSamples(
+            observations=map_parts(lambda pair: pair[0], observations),
+            actions=self._tensor(self.actions[rows, envs]),
+            next_observations=map_parts(lambda pair: pair[1], observations),
+            dones=self._tensor(dones[:, None]),
+            rewards=self._tensor(returns[:, None]),
+            discounts=self._tensor((self.gamma**horizons).astype(np.float32)[:, None]),
+            options=self._tensor(self.options[rows, envs]),
+            previous_options=self._tensor(self.previous_options[rows, envs]),
+            action_masks=None if masks is None else masks[0],
+            next_action_masks=None if masks is None else masks[1],
+        )
