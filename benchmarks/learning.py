@@ -1,7 +1,7 @@
 """Learning benchmarks: train on one thread, then score the final policy on fresh episodes.
 
-    python benchmarks/learning.py vmoc-pendulum svqn-repeat    # run the seeds that the results file lacks
-    python benchmarks/learning.py --table                      # summarise the results file
+python benchmarks/learning.py vmoc-pendulum svqn-repeat    # run the seeds that the results file lacks
+python benchmarks/learning.py --table                      # summarise the results file
 """
 
 import argparse
@@ -14,19 +14,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import cue_recall  # noqa: F401
 import gymnasium as gym
 import numpy as np
-import popgym  # noqa: F401
 import rl_zoo3
 import rl_zoo3.import_envs
 import torch as th
+from scipy import stats
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.utils import set_random_seed
 
 import zoo_plugin
 
 RESULTS = Path(__file__).parent / "results" / "learning.jsonl"
-EPISODES = 20
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Case:
     through_zoo: bool = False
     reward_scale: float = 1.0
     arguments: dict[str, Any] = field(default_factory=dict)
-    deterministic: bool = True
+    episodes: int = 20
 
 
 REPEAT = "popgym-RepeatPreviousEasy-v0"
@@ -49,17 +49,38 @@ CASES = {
     "svqn-repeat": Case("svqn", REPEAT, 20_000),
     "svqn-repeat-x100": Case("svqn", REPEAT, 20_000, reward_scale=100),
     "svqn-repeat-x0.01": Case("svqn", REPEAT, 20_000, reward_scale=0.01),
+    "svqn-cartpole": Case("svqn", "CartPole-v1", 50_000, through_zoo=True),
+    "svqn-cartpole-novel": Case("svqn", "CartPoleNoVel-v1", 50_000, through_zoo=True),
+    "svqn-pendulum-novel": Case("svqn", "PendulumNoVel-v1", 30_000, through_zoo=True),
+    "sac_lstm-pendulum-novel": Case("sac_lstm", "PendulumNoVel-v1", 30_000, through_zoo=True),
+    "svqn-cue": Case("svqn", "CueRecall-v0", 8_000, arguments={"sequence_length": 5}, episodes=400),
+    "dsqn-cue": Case("dsqn", "CueRecall-v0", 8_000, arguments={"sequence_length": 5}, episodes=400),
+    "svqn-doom": Case("svqn", "DoomDefendCenter-v0", 20_000, through_zoo=True),
+    "random-doom": Case("random", "DoomDefendCenter-v0", 0),
 }
+
+
+class RandomAgent:
+    def __init__(self, env_id: str) -> None:
+        with gym.make(env_id) as env:
+            self.n_actions = gym.spaces.flatdim(env.action_space)
+
+    def predict(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, None]:
+        return np.random.randint(self.n_actions, size=1), None
 
 
 def train(case: Case, seed: int, folder: str) -> tuple[Any, dict[str, Any]]:
     """The trained model, and the zoo's record of its wrappers."""
+    if case.algo == "random":
+        return RandomAgent(case.env), {}
     algorithm: Any = rl_zoo3.ALGOS[case.algo]
     if not case.through_zoo:
         env = gym.wrappers.TransformReward(gym.make(case.env), lambda reward: case.reward_scale * float(reward))
         return algorithm("MultiInputPolicy", env, seed=seed, **case.arguments).learn(case.steps), {}
     options = f"--algo {case.algo} --env {case.env} -n {case.steps} --seed {seed} --num-threads 1 --eval-freq -1 --verbose 0"
-    subprocess.run([sys.executable, "-m", "rl_zoo3.train", *options.split(), "-f", folder], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(
+        [sys.executable, "-m", "rl_zoo3.train", *options.split(), "-f", folder], check=True, stdout=subprocess.DEVNULL
+    )
     run = Path(folder) / case.algo / f"{case.env}_1" / case.env
     return algorithm.load(f"{run}.zip"), rl_zoo3.get_saved_hyperparams(str(run))[0]
 
@@ -71,7 +92,7 @@ def run(name: str, seed: int) -> dict[str, Any]:
     seconds = round(time.perf_counter() - start)
     env = rl_zoo3.create_test_env(case.env, seed=10_000 + seed, should_render=False, hyperparams=hyperparams)
     set_random_seed(seed)
-    returns, _ = evaluate_policy(model, env, EPISODES, deterministic=case.deterministic, return_episode_rewards=True)
+    returns, _ = evaluate_policy(model, env, case.episodes, return_episode_rewards=True)
     env.close()
     return {"case": name, "seed": seed, "steps": case.steps, "seconds": seconds, "returns": np.round(returns, 3).tolist()}
 
@@ -80,12 +101,17 @@ def read(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
+def margin(returns: list[float]) -> float:
+    """Half the 95% interval of the mean over episodes."""
+    return stats.t.ppf(0.975, len(returns) - 1) * stats.sem(returns)
+
+
 def print_table(rows: list[dict[str, Any]]) -> None:
     print("| Case | Steps | Mean | Each seed | Seconds a run |\n|---|---|---|---|---|")
     for name in CASES:
         if runs := sorted((row for row in rows if row["case"] == name), key=lambda row: row["seed"]):
             means = [np.mean(row["returns"]) for row in runs]
-            each = ", ".join(f"{mean:.4g}" for mean in means)
+            each = ", ".join(f"{np.mean(row['returns']):.4g} ± {margin(row['returns']):.2g}" for row in runs)
             seconds = np.mean([row["seconds"] for row in runs])
             print(f"| `{name}` | {runs[0]['steps']:,} | {np.mean(means):.4g} | {each} | {seconds:.0f} |")
 

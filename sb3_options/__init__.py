@@ -1,9 +1,23 @@
 """Off-policy option learning (VMOC) and off-policy learning with memory (SVQN) for Stable-Baselines3."""
 
+from sb3_options import envs
 from sb3_options.baselines import ADRQN, DRQN, DSQN, RecurrentSAC
+from sb3_options.common.checkpoint import ResumableCheckpoint
+from sb3_options.common.evaluation import MaskableEvalCallback, evaluate_policy
 from sb3_options.svqn import SVQN
 from sb3_options.vmoc import VMOC
 
 __version__ = "0.1.0"
 
-__all__ = ["ADRQN", "DRQN", "DSQN", "SVQN", "VMOC", "RecurrentSAC"]
+__all__ = [
+    "ADRQN",
+    "DRQN",
+    "DSQN",
+    "SVQN",
+    "VMOC",
+    "MaskableEvalCallback",
+    "RecurrentSAC",
+    "ResumableCheckpoint",
+    "envs",
+    "evaluate_policy",
+]

@@ -79,9 +79,8 @@ class StatefulAlgorithm(ConfiguredAlgorithm):
         keep_temporaries_on_heap()
         if reset_num_timesteps or self._last_obs is None or self._pending_state is not None:
             # A stopped run has stepped the env past _last_obs, so it too needs SB3 to reset the env.
-            self._last_obs = self._pending_state = None
-            self._last_state = self.policy.initial_state(self.n_envs)
-            self.replay_buffer.cut_episodes()
+            self._last_obs = None
+            self._forget_episodes()
         if reset_num_timesteps:
             self._current_progress_remaining = 1.0
         # With this flag set, SB3 would mark the buffer's last transition as terminal.
@@ -90,9 +89,19 @@ class StatefulAlgorithm(ConfiguredAlgorithm):
             result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         finally:
             self.optimize_memory_usage = optimize_memory_usage
+        self._look_at_env()
+        return result
+
+    def _forget_episodes(self) -> None:
+        """Start every env's state afresh, and keep what comes next apart from what is stored."""
+        self._last_state, self._pending_state = self.policy.initial_state(self.n_envs), None
+        self.replay_buffer.cut_episodes()
+
+    def _look_at_env(self) -> None:
+        """Check the observation that learning starts from, and read its action masks."""
+        assert self.env is not None
         check_observation(self.policy.layout, self._last_obs, self.num_timesteps)
         self._last_masks = read_masks(self.env) if has_masks(self.env) else None
-        return result
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -179,7 +188,9 @@ class StatefulAlgorithm(ConfiguredAlgorithm):
         update_normalizer = normalizer is None or not normalizer.norm_obs
         rows, metrics = [], {}
         for _ in range(gradient_steps):
-            loss, metrics = self._losses(self.replay_buffer.sample(batch_size or self.batch_size, normalizer), update_normalizer)
+            loss, metrics = self._losses(
+                self.replay_buffer.sample(batch_size or self.batch_size, normalizer), update_normalizer
+            )
             metrics["gradient_norm"] = guarded_step(self.policy, loss, self.max_grad_norm)
             self._n_updates += 1
             if self._n_updates % self.target_update_interval == 0:

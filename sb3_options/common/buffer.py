@@ -17,7 +17,7 @@ ColumnSpec = tuple[tuple[int, ...], np.dtype]
 #: What is known of a state before acting in it: the observation's parts and the illegal actions, by column name.
 Frame = dict[str, np.ndarray]
 
-_ILLEGAL = "illegal_actions"
+ILLEGAL_ACTIONS = "illegal_actions"
 
 
 class Column:
@@ -99,7 +99,7 @@ class EpisodeBuffer(ReplayBuffer):
         """The columns that describe a state."""
         specs = {f"observations/{key}": (shape, self.layout.dtypes[key]) for key, shape in self.layout.shapes.items()}
         if self.masked:
-            specs[_ILLEGAL] = ((action_size(self.action_space),), np.dtype(bool))
+            specs[ILLEGAL_ACTIONS] = ((action_size(self.action_space),), np.dtype(bool))
         return specs
 
     def column_specs(self) -> dict[str, ColumnSpec]:
@@ -132,10 +132,10 @@ class EpisodeBuffer(ReplayBuffer):
         """Start storing action masks. Every action of the transitions stored so far counts as legal."""
         if not self.masked:
             self.masked = True
-            spec = self.frame_specs()[_ILLEGAL]
-            self.columns[_ILLEGAL] = self._allocate(spec)
+            spec = self.frame_specs()[ILLEGAL_ACTIONS]
+            self.columns[ILLEGAL_ACTIONS] = self._allocate(spec)
             for frame in self.final_frames.values():
-                frame[_ILLEGAL] = np.zeros(*spec)
+                frame[ILLEGAL_ACTIONS] = np.zeros(*spec)
 
     def add(  # type: ignore[override]
         self,
@@ -194,7 +194,9 @@ class EpisodeBuffer(ReplayBuffer):
         frame = {f"observations/{key}": part for key, part in self.layout.batch(observation)[0].items()}
         if self.masked:
             shape = (self.n_envs, action_size(self.action_space))
-            frame[_ILLEGAL] = np.zeros(shape, bool) if action_masks is None else np.logical_not(action_masks).reshape(shape)
+            frame[ILLEGAL_ACTIONS] = (
+                np.zeros(shape, bool) if action_masks is None else np.logical_not(action_masks).reshape(shape)
+            )
         return frame
 
     def _observation(self, frame: Frame) -> Observation:
@@ -224,7 +226,7 @@ class EpisodeBuffer(ReplayBuffer):
             for name, values in frames.items():
                 values[beyond[:, column], column] = final[name]
         observations = self._normalize_obs(self._observation(frames), env)
-        return map_parts(self._tensor, observations), self._tensor(~frames[_ILLEGAL]) if self.masked else None
+        return map_parts(self._tensor, observations), self._tensor(~frames[ILLEGAL_ACTIONS]) if self.masked else None
 
     def _read_returns(
         self, rows: np.ndarray, envs: np.ndarray, horizons: np.ndarray, env: VecNormalize | None

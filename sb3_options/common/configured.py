@@ -153,7 +153,9 @@ class ConfiguredAlgorithm(OffPolicyAlgorithm):
             raise ValueError(f"{path} holds a {saved['algorithm_name']} model. Use {saved['algorithm_name']}.load.")
         for name in cls._structural_settings:
             if kwargs.get(name, saved[name]) != saved[name]:
-                raise ValueError(f"{name}={kwargs[name]!r} does not fit weights saved with {name}={saved[name]}. Leave it out.")
+                raise ValueError(
+                    f"{name}={kwargs[name]!r} does not fit weights saved with {name}={saved[name]}. Leave it out."
+                )
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
         if "policy_kwargs" in (custom_objects or {}):

@@ -6,7 +6,7 @@ import os
 import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -25,6 +25,16 @@ def check_version(kind: str, found: Any, supported: int, source: Any) -> None:
         raise ValueError(
             f"{source} is a {kind} in format {found}, but this release reads formats up to {supported}. Upgrade sb3-options."
         )
+
+
+def _sync_folder(folder: Path) -> None:
+    # Windows and some network file systems cannot do this, and order the rename by themselves.
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager
@@ -46,6 +56,7 @@ def atomic_write(target: PathOrFile, default_suffix: str = "") -> Iterator[Any]:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+        _sync_folder(path.parent)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -106,4 +117,6 @@ def read_archive(source: Any, kind: str, version: int) -> Iterator[Archive]:
             assert archive is not None
             yield archive
     except (zipfile.BadZipFile, EOFError) as error:
-        raise ValueError(f"{source} is truncated, damaged or not an sb3-options {kind} ({error}). Use another copy.") from error
+        raise ValueError(
+            f"{source} is truncated, damaged or not an sb3-options {kind} ({error}). Use another copy."
+        ) from error

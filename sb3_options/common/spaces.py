@@ -44,7 +44,9 @@ class ObservationLayout:
         self.space = space
         self.parts = {key: _channels_first(part) for key, part in parts(space).items()}
         self.shapes: dict[str, tuple[int, ...]] = {key: tuple(part.shape or ()) for key, part in self.parts.items()}
-        self.dtypes = {key: np.dtype("float32" if part.dtype == np.float64 else part.dtype) for key, part in self.parts.items()}
+        self.dtypes = {
+            key: np.dtype("float32" if part.dtype == np.float64 else part.dtype) for key, part in self.parts.items()
+        }
         self._images = {key for key, part in self.parts.items() if is_image_space(part)}
 
     def batch(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:

@@ -77,7 +77,9 @@ class RecurrentAlgorithm(StatefulAlgorithm):
             self.logger.record("rollout/exploration_rate", self.exploration_rate)
         return super()._sample_action(learning_starts, action_noise, n_envs)
 
-    def _infer(self, batch: SequenceSamples, state: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor | float, dict[str, Tensor]]:
+    def _infer(
+        self, batch: SequenceSamples, state: Tensor, outputs: Tensor
+    ) -> tuple[Tensor, Tensor | float, dict[str, Tensor]]:
         """The beliefs over a batch, any loss that shapes them besides the TD error, and that loss's metrics."""
         return self.policy.belief(outputs), 0.0, {}
 

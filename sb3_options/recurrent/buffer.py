@@ -55,7 +55,13 @@ class SequenceReplayBuffer(EpisodeBuffer):
     previous_actions = Column()
 
     def __init__(
-        self, *args: Any, sequence_length: int = 16, burn_in: int = 0, state_size: int = 0, store_states: bool = True, **kwargs: Any
+        self,
+        *args: Any,
+        sequence_length: int = 16,
+        burn_in: int = 0,
+        state_size: int = 0,
+        store_states: bool = True,
+        **kwargs: Any,
     ) -> None:
         self.sequence_length = sequence_length
         self.burn_in = burn_in

@@ -32,7 +32,9 @@ def unroll(policy: RecurrentPolicy, batch: SequenceSamples) -> tuple[Tensor, Ten
     return state, policy.observe(batch.observations, batch.previous_actions, state)[0]
 
 
-def soft_q_losses(policy: RecurrentPolicy, batch: SequenceSamples, beliefs: Tensor, target_entropy: float | str) -> ControlLosses:
+def soft_q_losses(
+    policy: RecurrentPolicy, batch: SequenceSamples, beliefs: Tensor, target_entropy: float | str
+) -> ControlLosses:
     """Double soft Q-learning: the online critics give the policy, and the target critics its value."""
     length, unit, masks = len(batch.mask), policy.value_unit(), batch.action_masks
     ent_coef = policy.temperature(policy.reward_scale())

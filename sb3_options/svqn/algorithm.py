@@ -71,7 +71,7 @@ class SVQN(RecurrentAlgorithm):
         self,
         policy: str | type[RecurrentPolicy],
         env: GymEnv | str,
-        learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule = 5e-4,
         buffer_size: int = 1_000_000,
         learning_starts: int = 1000,
         batch_size: int = 16,
@@ -151,9 +151,15 @@ class SVQN(RecurrentAlgorithm):
         if _init_setup_model:
             self._setup_model()
 
-    def _infer(self, batch: SequenceSamples, state: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor | float, dict[str, Tensor]]:
+    def _infer(
+        self, batch: SequenceSamples, state: Tensor, outputs: Tensor
+    ) -> tuple[Tensor, Tensor | float, dict[str, Tensor]]:
         if not isinstance(self.policy, MlpPolicy) or self.kl_coef == self.reconstruction_coef == 0:
             return super()._infer(batch, state, outputs)
         latents, terms = infer(self.policy, batch, state, outputs, relative=self.balance_losses)
         kl, reconstruction = terms.kl + terms.prior_kl, terms.reconstruction_loss + terms.prior_reconstruction_loss
-        return self.policy.belief(outputs, latents), self.kl_coef * kl + self.reconstruction_coef * reconstruction, terms._asdict()
+        return (
+            self.policy.belief(outputs, latents),
+            self.kl_coef * kl + self.reconstruction_coef * reconstruction,
+            terms._asdict(),
+        )

@@ -46,7 +46,9 @@ def infer(
         kl=masked_mean(gaussian_kl(mean[1 : length + 1], log_std[1 : length + 1], *prior).mean(-1), batch.mask),
         prior_kl=masked_mean(standard_kl(*prior).mean(-1), batch.mask),
         reconstruction_loss=_observation_loss(policy, batch, latents[1 : length + 1], relative),
-        prior_reconstruction_loss=reconstruction_error(decoded.flatten(0, 1), condition.flatten(0, 1), batch.mask.flatten(), False),
+        prior_reconstruction_loss=reconstruction_error(
+            decoded.flatten(0, 1), condition.flatten(0, 1), batch.mask.flatten(), False
+        ),
     )
 
 
@@ -56,7 +58,7 @@ def _observation_loss(policy: MlpPolicy, batch: SequenceSamples, latents: Tensor
     latents = latents.flatten(0, 1)
     mask: Tensor | None = batch.mask.flatten()
     if policy.model.has_images:
-        rows = th.multinomial(batch.mask.flatten(), max(len(latents) // _IMAGE_STRIDE, 2), replacement=True)
+        rows = th.multinomial(batch.mask.flatten(), max(len(latents) // _IMAGE_STRIDE, 8), replacement=True)
         frames, latents, mask = map_parts(lambda part: part[rows], frames), latents[rows], None
     targets, decoded = parts(policy.preprocessor(frames)), policy.model.decode(latents)
     return th.stack([reconstruction_error(decoded[key], targets[key], mask, relative) for key in decoded]).mean()

@@ -8,7 +8,9 @@ from sb3_options.vmoc.buffer import NO_OPTION
 _WINDOW = 500
 
 
-def track_options(usage: np.ndarray, switch_rate: float, previous: np.ndarray, options: np.ndarray) -> tuple[np.ndarray, float]:
+def track_options(
+    usage: np.ndarray, switch_rate: float, previous: np.ndarray, options: np.ndarray
+) -> tuple[np.ndarray, float]:
     """Move the options' shares and the switch rate toward one step of every env.
 
     They are measured on the running agent because the replay buffer mostly tells what older policies did.

@@ -93,7 +93,9 @@ class Update:
         """The total loss, and the scalars to log."""
         policy, objective = self.policy, self.objective
         next_log_probs = self.option_log_probs[self.size :].detach()
-        next_values = losses.soft_state_values(next_log_probs, self.next_option_values, self.option_temperature, self.switch_cost)
+        next_values = losses.soft_state_values(
+            next_log_probs, self.next_option_values, self.option_temperature, self.switch_cost
+        )
         critic_loss, discrete_values = self._action_critic_loss(self.action_targets(next_values))
 
         options, chosen = self._draw_options()

@@ -1,0 +1,15 @@
+# RecurrentSAC's settings for rl-zoo3. What a block leaves out is the constructor's default.
+# "checked": a run in docs/results.md used the block. "untested": it runs, but how well it learns is not known.
+
+# untested. MultiInputPolicy takes any observation space.
+default:
+  policy: MultiInputPolicy
+  n_timesteps: 100_000
+
+# checked
+PendulumNoVel-v1:
+  policy: MlpPolicy
+  n_timesteps: 30_000
+  learning_rate: lin_1e-3
+  gamma: 0.98
+  n_steps: 3

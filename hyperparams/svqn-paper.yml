@@ -1,0 +1,45 @@
+# The SVQN paper's settings, read literally: python -m rl_zoo3.train --algo svqn -conf svqn-paper --env DoomHealthGather-v0
+# The paper gives no network sizes, batch size or buffer size. docs/svqn.md lists what still differs.
+
+# untested
+default: &paper
+  policy: MultiInputPolicy
+  env_wrapper:
+    - sb3_options.envs.PreviousRewardObservation
+  n_timesteps: 300_000
+  buffer_size: 300_000
+  learning_rate: 1.0e-4
+  gamma: 0.95
+  batch_size: 32
+  sequence_length: 5
+  store_states: false
+  ent_coef: 1.0
+  kl_coef: 1.0
+  reconstruction_coef: 1.0
+  balance_losses: false
+  policy_kwargs: dict(hidden_size=256, latent_dim=64, q_input="latent", n_critics=1, layer_norm=False, net_arch=[256])
+
+# untested
+DoomHealthGather-v0: *paper
+DoomHealthGatherPoison-v0: *paper
+DoomDefendCenter-v0: *paper
+
+# untested. The paper says 10M steps in Section 5.2 and 1M in Appendix E, and otherwise follows DQN.
+FlickeringPong-v0: &flickering
+  <<: *paper
+  env_wrapper:
+    - stable_baselines3.common.atari_wrappers.ClipRewardEnv
+    - sb3_options.envs.PreviousRewardObservation
+  n_timesteps: 10_000_000
+  buffer_size: 1_000_000
+  gamma: 0.99
+FlickeringChopperCommand-v0: *flickering
+FlickeringDoubleDunk-v0: *flickering
+FlickeringAsteroids-v0: *flickering
+
+# untested
+atari:
+  <<: *flickering
+  env_wrapper:
+    - stable_baselines3.common.atari_wrappers.AtariWrapper
+    - sb3_options.envs.PreviousRewardObservation

@@ -1,0 +1,57 @@
+# SVQN's settings for rl-zoo3. What a block leaves out is the constructor's default.
+# "checked": a run in docs/results.md used the block. "untested": it runs, but how well it learns is not known.
+
+# untested. MultiInputPolicy takes any observation space.
+default:
+  policy: MultiInputPolicy
+  n_timesteps: 100_000
+
+# checked
+CartPole-v1: &cartpole
+  policy: MlpPolicy
+  n_timesteps: 50_000
+  learning_rate: lin_1e-3
+  n_steps: 3
+
+# checked
+CartPoleNoVel-v1: *cartpole
+
+# checked
+PendulumNoVel-v1:
+  policy: MlpPolicy
+  n_timesteps: 30_000
+  learning_rate: lin_1e-3
+  gamma: 0.98
+  n_steps: 3
+
+# untested. The Flickering games take this block too, with AtariWrapper's reward clipping alone.
+atari:
+  policy: CnnPolicy
+  env_wrapper:
+    - stable_baselines3.common.atari_wrappers.AtariWrapper
+  n_timesteps: 10_000_000
+  buffer_size: 1_000_000
+  learning_starts: 20_000
+  learning_rate: 1.0e-4
+  tau: 0.005
+  batch_size: 8
+  n_steps: 3
+  policy_kwargs: dict(hidden_size=192, net_arch=[256])
+
+# checked
+DoomDefendCenter-v0: &doom
+  policy: MultiInputPolicy
+  n_timesteps: 300_000
+  buffer_size: 300_000
+  learning_rate: 3.0e-4
+  gamma: 0.95
+  batch_size: 8
+  sequence_length: 8
+  n_steps: 3
+  policy_kwargs: dict(hidden_size=192, net_arch=[128])
+
+# untested
+DoomHealthGather-v0: *doom
+
+# untested
+DoomHealthGatherPoison-v0: *doom

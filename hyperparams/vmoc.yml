@@ -1,0 +1,41 @@
+# VMOC's settings for rl-zoo3. What a block leaves out is the constructor's default.
+# "checked": a run in docs/results.md used the block. "untested": it runs, but how well it learns is not known.
+
+# untested. MultiInputOptionPolicy takes any observation space.
+default:
+  policy: MultiInputOptionPolicy
+  n_timesteps: 1_000_000
+
+# untested
+CartPole-v1:
+  policy: MlpOptionPolicy
+  n_timesteps: 30_000
+  learning_rate: lin_1e-3
+  n_steps: 3
+  train_freq: 2
+  policy_kwargs: dict(net_arch=[64, 64])
+
+# checked
+Pendulum-v1:
+  policy: MlpOptionPolicy
+  n_timesteps: 15_000
+
+# checked, over its first 50,000 steps
+HalfCheetah-v5:
+  policy: MlpOptionPolicy
+  n_timesteps: 1_000_000
+
+# untested
+atari:
+  policy: CnnOptionPolicy
+  env_wrapper:
+    - stable_baselines3.common.atari_wrappers.AtariWrapper
+  frame_stack: 4
+  n_timesteps: 10_000_000
+  buffer_size: 100_000
+  learning_starts: 20_000
+  learning_rate: 1.0e-4
+  tau: 0.005
+  batch_size: 64
+  train_freq: 4
+  policy_kwargs: dict(net_arch=[], share_features_extractor=True)

@@ -1,0 +1,99 @@
+"""What a recurrent agent remembers, and what that is worth when it sees less."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from matplotlib.figure import Figure
+from scipy import stats
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_options.common.masks import masks_from
+from sb3_options.common.spaces import parts
+from sb3_options.svqn.policies import MlpPolicy
+
+#: The most frames that one picture shows, and the most dimensions of a vector.
+_FRAMES, _DIMENSIONS = 12, 8
+
+
+class Recollection(NamedTuple):
+    """Part of an episode: per part of the observation, arrays with time first, in the networks' units."""
+
+    observed: dict[str, np.ndarray]
+    reconstructed: dict[str, np.ndarray]
+    blanked: np.ndarray
+
+
+@th.no_grad()
+def recollect(policy: MlpPolicy, env: VecEnv, steps: int, deterministic: bool) -> Recollection:
+    """Play up to ``steps`` steps of an episode in a single env, decoding the belief state at each."""
+    observation: Any = env.reset()
+    state, info = None, env.unwrapped.reset_infos[0]
+    observed, reconstructed, blanked = [], [], []
+    with masks_from(env):
+        for _ in range(steps):
+            tensors, tensor_state, _ = policy._inputs(observation, state, None)
+            belief, _ = policy._observe_one(tensors, tensor_state)
+            observed.append(parts(policy.preprocessor(tensors)))
+            reconstructed.append(policy.model.decode(belief[:, : policy.latent_dim]))
+            blanked.append(info.get("blanked", False))
+            action, state = policy.predict(observation, state, deterministic=deterministic)
+            observation, _, dones, (info,) = env.step(action)
+            if dones[0]:
+                break
+    decoded = {key: th.cat([step[key] for step in reconstructed]).cpu().numpy() for key in observed[0]}
+    seen = {key: th.cat([step[key] for step in observed]).cpu().numpy().reshape(decoded[key].shape) for key in decoded}
+    return Recollection(seen, decoded, np.array(blanked))
+
+
+def _draw_images(figure: Any, key: str, recollection: Recollection) -> None:
+    times = np.arange(len(recollection.blanked))[-_FRAMES:]
+    observed = recollection.observed[key]
+    low, high = observed.min(), max(observed.max(), observed.min() + 1e-6)
+    rows = figure.subplots(2, len(times), squeeze=False)
+    for row, label, frames in zip(rows, (key, "reconstructed"), (observed, recollection.reconstructed[key]), strict=True):
+        row[0].set_ylabel(label)
+        for axes, time in zip(row, times, strict=True):
+            frame = ((frames[time] - low) / (high - low)).clip(0, 1)
+            axes.imshow(frame.transpose(1, 2, 0) if len(frame) == 3 else frame[-1], cmap="gray", vmin=0, vmax=1)
+            axes.set(xticks=[], yticks=[])
+    for axes, time in zip(rows[0], times, strict=True):
+        axes.set_title(f"{time}{' blanked' * int(recollection.blanked[time])}", fontsize=9)
+
+
+def _draw_vector(figure: Any, key: str, recollection: Recollection) -> None:
+    observed, reconstructed = recollection.observed[key], recollection.reconstructed[key]
+    axes = figure.subplots()
+    shown = min(observed.shape[1], _DIMENSIONS)
+    for dimension in range(shown):
+        axes.plot(observed[:, dimension], "o", color=f"C{dimension}", markersize=4)
+        axes.plot(reconstructed[:, dimension], color=f"C{dimension}")
+    for time in np.flatnonzero(recollection.blanked):
+        axes.axvspan(time - 0.5, time + 0.5, color="0.9", linewidth=0, zorder=0)
+    which = f" (first {shown} of {observed.shape[1]})" if shown < observed.shape[1] else ""
+    axes.set(
+        xlabel="step", ylabel="normalised", title=f"{key}{which}: observed (dots), reconstructed (lines), blanked steps (grey)"
+    )
+
+
+def draw_reconstruction(recollection: Recollection, path: Path) -> None:
+    """Each part of the observations beside its reconstruction."""
+    figure = Figure(figsize=(13, 2.6 * len(recollection.observed)), layout="constrained")
+    panels = np.ravel(figure.subfigures(len(recollection.observed), 1, squeeze=False))
+    for panel, (key, values) in zip(panels, recollection.observed.items(), strict=True):
+        (_draw_images if values.ndim == 4 else _draw_vector)(panel, key, recollection)
+    figure.savefig(path, dpi=100)
+
+
+def draw_visibility(returns: dict[float, list[float]], title: str, path: Path) -> None:
+    """The mean return, with its 95% interval, against the probability of seeing an observation."""
+    table = np.array(list(returns.values()))
+    episodes = table.shape[1]
+    margin = stats.t.ppf(0.975, episodes - 1) * stats.sem(table, axis=1) if episodes > 1 else None
+    figure = Figure(figsize=(6, 4), layout="constrained")
+    axes = figure.subplots()
+    axes.errorbar(list(returns), table.mean(1), margin, marker="o", capsize=3)
+    axes.set(xlabel="probability of seeing an observation", ylabel=f"return ({episodes} episodes, 95% interval)", title=title)
+    axes.grid(alpha=0.3)
+    figure.savefig(path, dpi=100)

@@ -1,0 +1,69 @@
+"""The other callbacks of a run in a checkpoint: their counters, the evaluation history and the best model."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+
+from sb3_options.common.files import atomic_write
+
+#: What SB3's and the zoo's callbacks count.
+_COUNTERS = (
+    *("n_calls", "num_timesteps", "last_time_trigger", "n_episodes", "no_improvement_evals", "last_best_mean_reward"),
+    *("eval_idx", "best_mean_reward", "last_mean_reward"),
+    *("evaluations_timesteps", "evaluations_results", "evaluations_length", "evaluations_successes"),
+)
+
+
+def _walk(callback: BaseCallback) -> Iterator[BaseCallback]:
+    yield callback
+    children = [getattr(callback, name, None) for name in ("callback", "callback_on_new_best")]
+    for child in [*getattr(callback, "callbacks", []), *children]:
+        if isinstance(child, BaseCallback):
+            yield from _walk(child)
+
+
+def _named(root: BaseCallback) -> Iterator[tuple[str, BaseCallback]]:
+    """Each callback under a name that adding another kind, such as a progress bar, leaves as it is."""
+    seen: Counter[str] = Counter()
+    for callback in _walk(root):
+        kind = type(callback).__name__
+        seen[kind] += 1
+        yield f"{kind} {seen[kind]}", callback
+
+
+def _best_model(callback: BaseCallback) -> Path | None:
+    folder = callback.best_model_save_path if isinstance(callback, EvalCallback) else None
+    return None if folder is None else Path(folder) / "best_model.zip"
+
+
+def capture(root: BaseCallback) -> dict[str, Any]:
+    states = {}
+    for name, callback in _named(root):
+        states[name] = {key: value for key, value in vars(callback).items() if key in _COUNTERS}
+        # A later best model would not match the history that is restored, and a kill may leave it half-written.
+        if (path := _best_model(callback)) and path.exists():
+            states[name]["best_model"] = path.read_bytes()
+    return states
+
+
+def restore(root: BaseCallback, states: dict[str, Any]) -> None:
+    for name, callback in _named(root):
+        state = dict(states.get(name, {}))
+        best = state.pop("best_model", None)
+        vars(callback).update(state)
+        if best and (path := _best_model(callback)):
+            with atomic_write(path) as file:
+                file.write(best)
+        if isinstance(callback, EvalCallback) and callback.log_path and callback.evaluations_timesteps:
+            history: dict[str, Any] = {
+                "timesteps": callback.evaluations_timesteps,
+                "results": callback.evaluations_results,
+                "ep_lengths": callback.evaluations_length,
+                "successes": callback.evaluations_successes,
+            }
+            with atomic_write(f"{callback.log_path}.npz") as file:
+                np.savez(file, **{key: values for key, values in history.items() if values})

@@ -1,0 +1,14 @@
+"""Wrappers for any env, and the SVQN paper's seven tasks. Importing this registers their ids and loads no game engine."""
+
+import gymnasium as gym
+
+from sb3_options.envs.wrappers import FlattenNestedObservation, FlickerObservation, PreviousRewardObservation
+
+__all__ = ["FlattenNestedObservation", "FlickerObservation", "PreviousRewardObservation"]
+
+for _game in ("Pong", "ChopperCommand", "DoubleDunk", "Asteroids"):
+    # The zoo gives its Atari settings to ids whose entry point has "AtariEnv" in its name.
+    gym.register(f"Flickering{_game}-v0", "sb3_options.envs.atari:FlickeringAtariEnv", kwargs={"game": _game})
+
+for _task in ("HealthGather", "HealthGatherPoison", "DefendCenter"):
+    gym.register(f"Doom{_task}-v0", "sb3_options.envs.doom:DoomEnv", kwargs={"task": _task})

@@ -1,0 +1,16 @@
+"""Makes sb3-options' algorithms and environments known to rl-zoo3.
+
+Python imports this package at every start, through ``hook.pth``, so its top level must import nothing.
+"""
+
+__all__ = ["register"]
+
+
+def register() -> None:
+    """Add our algorithms, search spaces and environments to the zoo. Calling it again does nothing.
+
+    This happens by itself when ``rl_zoo3`` is imported, unless ``SB3_OPTIONS_NO_ZOO_HOOK`` is set.
+    """
+    from zoo_plugin.registration import register_all
+
+    register_all()

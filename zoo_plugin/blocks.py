@@ -1,0 +1,98 @@
+"""Checks on a block of hyperparameters, for what the zoo would crash on or misread before an algorithm sees it."""
+
+from typing import Any
+
+import rl_zoo3
+from rl_zoo3 import exp_manager
+from rl_zoo3.utils import get_class_by_name
+
+from sb3_options.common import checks
+from zoo_plugin.lenient_yaml import to_number
+
+
+def _evaluated(name: str, value: Any) -> Any:
+    """What the zoo will make of a value. It evaluates a text as Python, in its experiment manager's namespace."""
+    try:
+        return eval(value, dict(vars(exp_manager))) if isinstance(value, str) else value
+    except Exception as error:
+        raise checks.refuse(name, value, f'a mapping, or Python such as "dict(key=1)" ({error!r})') from error
+
+
+def _keywords(name: str, value: Any) -> Any:
+    if not isinstance(_evaluated(name, value), dict):
+        raise checks.refuse(name, value, 'a mapping, or Python such as "dict(key=1)"')
+    return value
+
+
+def _normalize(name: str, value: Any) -> Any:
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, str | dict) or (isinstance(value, str) and value.isalpha()):
+        raise checks.refuse(name, value, "true or false without quotes, or a mapping of VecNormalize's arguments")
+    return _keywords(name, value)
+
+
+def _learning_rate(name: str, value: Any) -> Any:
+    if isinstance(value, str) and value.lower().startswith("lin_") and not isinstance(to_number(value[4:]), str):
+        return f"lin_{to_number(value[4:])}"
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise checks.refuse(name, value, "a number such as 3e-4, or a decaying one such as lin_3e-4")
+    return value
+
+
+def entries(value: Any) -> list[tuple[Any, Any]]:
+    """The (class or name, arguments) pairs of a list of wrappers or callbacks, in any form that the zoo takes."""
+    items = [] if value is None else value if isinstance(value, list) else [value]
+    return [pair for item in items for pair in (item.items() if isinstance(item, dict) else [(item, {})])]
+
+
+def _classes(name: str, value: Any) -> Any:
+    items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, dict) and [type(arguments) for arguments in item.values()] != [dict] for item in items):
+        raise checks.refuse(name, value, "a list of class names, each with any arguments indented beneath it")
+    for path, _ in entries(value):
+        try:
+            if isinstance(path, str):
+                get_class_by_name(path)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise checks.refuse(name, path, f"the full name of a class that can be imported ({error})") from error
+    return value
+
+
+#: The keys that the zoo takes for itself.
+ZOO_RULES: dict[str, checks.Rule] = {
+    "n_timesteps": checks.whole(1),
+    "n_envs": checks.whole(1),
+    "frame_stack": checks.whole(1),
+    "noise_type": checks.choice("normal", "ornstein-uhlenbeck"),
+    "noise_std": checks.number(),
+    "normalize": _normalize,
+    **dict.fromkeys(["env_wrapper", "vec_env_wrapper", "callback"], _classes),
+    **dict.fromkeys(["env_kwargs", "monitor_kwargs"], _keywords),
+}
+#: The algorithm's arguments that the zoo converts first.
+_CONVERTED: dict[str, checks.Rule] = {
+    "learning_rate": _learning_rate,
+    **dict.fromkeys(["policy_kwargs", "replay_buffer_kwargs"], checks.optional(_keywords)),
+}
+#: The arguments that the zoo passes from its command line.
+_FLAGS = {"env": "--env", "seed": "--seed", "verbose": "--verbose", "device": "--device", "tensorboard_log": "-tb"}
+
+
+def check_block(block: dict[str, Any], algo: str) -> dict[str, Any]:
+    """The block with each value in its usual type."""
+    for key in block.keys() & _FLAGS.keys():
+        raise ValueError(f"'{key}' is set on the command line. Remove it, and pass {_FLAGS[key]}.")
+    arguments = set(checks.argument_names(rl_zoo3.ALGOS[algo])) - {*_FLAGS, "_init_setup_model"}
+    checks.check_names("setting", block, arguments | set(ZOO_RULES))
+    block = {key: to_number(value) for key, value in block.items()}
+    for key, rule in (ZOO_RULES | _CONVERTED).items():
+        if key in block:
+            block[key] = rule(key, block[key])
+    if not isinstance(block.get("policy"), str | type):
+        raise ValueError("'policy' is missing. Add one, such as 'policy: MlpPolicy'.")
+    if "n_timesteps" not in block:
+        raise ValueError("'n_timesteps' is missing. Add it, or pass -n.")
+    if ("noise_type" in block) != ("noise_std" in block):
+        raise ValueError("'noise_type' and 'noise_std' go together. Give both or neither.")
+    return block

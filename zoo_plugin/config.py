@@ -1,0 +1,84 @@
+"""Finding our YAML files, and the block in a file that applies to an env."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import rl_zoo3
+import yaml
+
+from sb3_options.common import checks
+from zoo_plugin import lenient_yaml
+from zoo_plugin.blocks import ZOO_RULES, check_block
+
+_HERE = Path(__file__).parent
+#: A wheel holds the files inside this package; a checkout, beside it.
+FOLDER = _HERE / "hyperparams" if (_HERE / "hyperparams").is_dir() else _HERE.parent / "hyperparams"
+_ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
+
+
+def shipped_config(algo: str, config: str) -> str:
+    """Our YAML in place of the zoo's default path, or of a bare name such as ``vmoc-paper``. Any other stays."""
+    zoo = Path(rl_zoo3.__file__).parent
+    if Path(config).parent in (zoo / "hyperparams", zoo.parent / "hyperparams") and not Path(config).exists():
+        return str(FOLDER / f"{algo}.yml")
+    named = FOLDER / f"{config.removesuffix('.yml')}.yml"
+    return str(named) if Path(config).name == config and named.is_file() and not Path(config).exists() else config
+
+
+def _load_block(path: str, env_id: str, is_atari: bool) -> dict[str, Any]:
+    blocks = lenient_yaml.load(path)
+    if not isinstance(blocks, dict):
+        raise ValueError("It must hold a block of settings under an env id, or under 'default'.")
+    wanted = [env_id, *["atari"] * is_atari, "default"]
+    for name in wanted:
+        if name in blocks:
+            if not isinstance(blocks[name], dict):
+                raise ValueError(f"'{name}' must be followed by indented 'key: value' lines.")
+            _check_layout(blocks)
+            return blocks[name]
+        for key in blocks:
+            if str(key).strip().lower() == name.lower():
+                raise ValueError(f"The block '{key}' would be passed over. Spell it '{name}'.")
+    raise ValueError(f"It has no block named {' or '.join(map(repr, wanted))}. Add one.")
+
+
+def _check_layout(blocks: dict[Any, Any]) -> None:
+    known = {*ZOO_RULES, *(name for algo in rl_zoo3.ALGOS.values() for name in checks.argument_names(algo))}
+    if stray := [key for key in blocks if key in known]:
+        raise ValueError(f"'{stray[0]}' stands outside every block. Indent it under an env id.")
+
+
+def read_hyperparameters(manager: Any, zoo_read: Callable[[Any], Any]) -> Any:
+    """``ExperimentManager.read_hyperparameters``, on a block that has been read leniently and checked strictly."""
+    source = manager.config
+    try:
+        if source.lower().endswith((".yml", ".yaml")):
+            block = _load_block(source, manager.env_name.gym_id, manager._is_atari)
+            print(f"Reading hyperparameters from: {source}")
+            # The zoo's reader still merges in -params, --env-kwargs and a trial's values.
+            with tempfile.TemporaryDirectory() as folder:
+                manager.config = str(Path(folder) / "block.yml")
+                Path(manager.config).write_text(yaml.safe_dump({manager.env_name.gym_id: block}))
+                hyperparams, saved = zoo_read(manager)
+        else:
+            hyperparams, saved = zoo_read(manager)
+        if manager.n_timesteps > 0:
+            # The zoo needs the key even when -n overrides it.
+            hyperparams.setdefault("n_timesteps", manager.n_timesteps)
+        hyperparams = check_block(hyperparams, manager.algo)
+    except ValueError as error:
+        raise ValueError(f"{source}: {error}") from error
+    finally:
+        manager.config = source
+    saved.update(hyperparams)
+    return hyperparams, saved
+
+
+def fit_atari_block(hyperparams: dict[str, Any]) -> None:
+    """Adapt any algorithm's ``atari`` block to our flickering games, which have skipped and resized frames already."""
+    wrappers = hyperparams.get("env_wrapper")
+    if wrappers in (_ATARI_WRAPPER, [_ATARI_WRAPPER]):
+        print("The env preprocesses its own frames, so only AtariWrapper's reward clipping is applied.")
+        hyperparams["env_wrapper"] = ["stable_baselines3.common.atari_wrappers.ClipRewardEnv"]

@@ -1,0 +1,105 @@
+"""``ResumableCheckpoint`` in a zoo YAML: the same command goes back to its run's folder instead of opening the next."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from sb3_options import ResumableCheckpoint
+from sb3_options.common.checkpoint import store
+from sb3_options.common.checkpoint.lock import FolderLock
+from sb3_options.common.files import atomic_write, check_version
+from zoo_plugin.blocks import entries
+
+#: Kept in the checkpoint's folder: the command, the seed and the folder of the run that it belongs to.
+_RECORD = "zoo_run.json"
+_RECORD_VERSION = 1
+
+
+def _is_checkpoint(name: Any) -> bool:
+    return isinstance(name, str) and name.startswith("sb3_options.") and name.endswith(ResumableCheckpoint.__name__)
+
+
+def checkpoint_arguments(callbacks: Any) -> dict[str, Any] | None:
+    """The arguments of the ``ResumableCheckpoint`` among a block's callbacks, if there is one."""
+    return next((arguments or {} for name, arguments in entries(callbacks) if _is_checkpoint(name)), None)
+
+
+def _with_path(callbacks: Any, path: Path) -> list[Any]:
+    return [
+        {name: {**(arguments or {}), "path": str(path)}} if _is_checkpoint(name) else {name: arguments} if arguments else name
+        for name, arguments in entries(callbacks)
+    ]
+
+
+def _read_record(folder: Path) -> dict[str, Any] | None:
+    if not (folder / _RECORD).is_file():
+        return None
+    record = json.loads((folder / _RECORD).read_text())
+    check_version("run record", record.get("version"), _RECORD_VERSION, folder / _RECORD)
+    return record
+
+
+def _unfinished_run(manager: Any) -> Path | None:
+    """The checkpoint folder of a run of this very command that has neither finished nor a process of its own."""
+    for folder in sorted(Path(manager.log_path).glob(f"{manager.env_name}_*/checkpoint")):
+        record = _read_record(folder)
+        if record and record["command"] == sys.argv[1:] and not FolderLock.is_held(folder):
+            # The zoo saves its model last, so a run that was killed just before that still counts as unfinished.
+            if not (store.is_finished(folder) and (folder.parent / f"{manager.env_name}.zip").exists()):
+                return folder
+    return None
+
+
+def _claim_run_folder(manager: Any) -> Path:
+    """The zoo's next folder, or a later one if a parallel run has just taken that."""
+    folder = Path(manager.save_path)
+    while True:
+        try:
+            folder.mkdir(parents=True)
+            return folder
+        except FileExistsError:
+            stem, _, number = folder.name.rpartition("_")
+            folder = folder.with_name(f"{stem}_{int(number) + 1}")
+
+
+def prepare_run(manager: Any, hyperparams: dict[str, Any]) -> None:
+    """Point the manager and the block's ``ResumableCheckpoint``, if it has one, at their folders."""
+    arguments = checkpoint_arguments(hyperparams.get("callback"))
+    if arguments is None:
+        return
+    if manager.optimize_hyperparameters:
+        hyperparams["callback"] = _with_path(
+            hyperparams["callback"], Path(arguments.get("path") or _claim_run_folder(manager))
+        )
+        return
+    folder = Path(arguments["path"]) if "path" in arguments else _unfinished_run(manager)
+    record = None if folder is None else _read_record(folder)
+    if folder is None or record is None:
+        run = _claim_run_folder(manager)
+        folder = folder or run / "checkpoint"
+    else:
+        run = Path(record["run"]) if "path" in arguments else folder.parent
+        # Without --seed the zoo has drawn a new one.
+        if not any(word.startswith("--see") for word in sys.argv):
+            manager.seed = record["seed"]
+    # From here on the zoo overwrites the run's logs, so a second process must be turned away now.
+    manager.checkpoint_lock = FolderLock(folder, in_use=lambda: False)
+    manager.save_path, manager.params_path = str(run), str(run / manager.env_name)
+    if record is None or not store.exists(folder):
+        record = {"version": _RECORD_VERSION, "command": sys.argv[1:], "seed": manager.seed, "run": str(run.resolve())}
+        with atomic_write(folder / _RECORD) as file:
+            file.write(json.dumps(record).encode())
+    hyperparams["callback"] = _with_path(hyperparams["callback"], folder)
+
+
+def is_resuming(manager: Any) -> bool:
+    arguments = checkpoint_arguments(manager.specified_callbacks)
+    return arguments is not None and store.exists(Path(arguments["path"])) and Path(manager.params_path, "config.yml").exists()
+
+
+def prepare_trial(manager: Any, number: int) -> None:
+    """Give an Optuna trial a checkpoint folder of its own."""
+    arguments = checkpoint_arguments(manager.specified_callbacks)
+    assert arguments is not None
+    manager.specified_callbacks = _with_path(manager.specified_callbacks, Path(arguments["path"]) / f"trial_{number}")

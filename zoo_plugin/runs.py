@@ -1,0 +1,59 @@
+"""A run that the zoo has saved: its model, and envs like the one it was trained on."""
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import rl_zoo3
+import rl_zoo3.import_envs
+import yaml
+from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_options.envs import FlickerObservation
+from zoo_plugin.blocks import entries
+
+
+class SavedRun:
+    """:param path: A run's folder, such as ``logs/svqn/CartPole-v1_1``, or a model file in it."""
+
+    def __init__(self, path: Path) -> None:
+        self.folder = path.parent if path.is_file() else path
+        records = list(self.folder.glob("*/args.yml"))
+        if len(records) != 1:
+            raise ValueError(f"{path} is not a run that the zoo has saved. Name a folder such as logs/svqn/CartPole-v1_1.")
+        self._records = records[0].parent
+        # The zoo writes Python tags, and reads them back like this. The model beside them is a pickle anyway.
+        self._arguments = yaml.load(records[0].read_text(), yaml.UnsafeLoader)
+        self.algo: str = self._arguments["algo"]
+        self.env_id: str = self._arguments["env"]
+        candidates = [path, self.folder / f"{self._records.name}.zip", self.folder / "checkpoint" / "model.zip"]
+        found = [file for file in [*candidates, self.folder / "best_model.zip"] if file.is_file()]
+        if not found:
+            raise ValueError(f"{self.folder} holds no model yet. Wait for the run to save one.")
+        self.model_path = found[0]
+        for package in self._arguments.get("gym_packages", []):
+            __import__(package)
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether the zoo evaluates this env with deterministic actions."""
+        return not (ExperimentManager.is_atari(self.env_id) or ExperimentManager.is_minigrid(self.env_id))
+
+    def load_model(self, device: str) -> Any:
+        return rl_zoo3.ALGOS[self.algo].load(self.model_path, device=device)
+
+    def make_env(self, seed: int, visibility: float) -> VecEnv:
+        """The run's env, showing each observation with probability ``visibility`` instead of any flicker of its own."""
+        hyperparams, statistics = rl_zoo3.get_saved_hyperparams(str(self._records), test_mode=True)
+        env_kwargs = dict(self._arguments["env_kwargs"] or hyperparams.get("env_kwargs", {}))
+        if str(gym.spec(self.env_id).entry_point).startswith("sb3_options.envs.atari"):
+            env_kwargs["flicker_probability"] = 0.0
+        wrappers = entries(hyperparams.get("env_wrapper"))
+        own = [index for index, (name, _) in enumerate(wrappers) if FlickerObservation.__name__ in str(name)]
+        index, arguments = (own[0], wrappers.pop(own[0])[1]) if own else (len(wrappers), {})
+        wrappers.insert(index, (FlickerObservation, {**arguments, "probability": 1 - visibility}))
+        hyperparams["env_wrapper"] = [{name: arguments} for name, arguments in wrappers]
+        return rl_zoo3.create_test_env(
+            self.env_id, stats_path=statistics, seed=seed, should_render=False, hyperparams=hyperparams, env_kwargs=env_kwargs
+        )
