@@ -39,4 +39,4 @@ class CueRecall(gym.Env):
         return self._frame(), float(asked and action == self._cue), asked, False, {}
 
 
-gym.register("CueRecall-v0", CueRecall)
+gym.register("CueRecall-v0", f"{__name__}:CueRecall")

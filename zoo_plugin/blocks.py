@@ -43,7 +43,8 @@ def _learning_rate(name: str, value: Any) -> Any:
 def entries(value: Any) -> list[tuple[Any, Any]]:
     """The (class or name, arguments) pairs of a list of wrappers or callbacks, in any form that the zoo takes."""
     items = [] if value is None else value if isinstance(value, list) else [value]
-    return [pair for item in items for pair in (item.items() if isinstance(item, dict) else [(item, {})])]
+    mappings: list[dict[Any, Any]] = [item if isinstance(item, dict) else {item: {}} for item in items]
+    return [pair for mapping in mappings for pair in mapping.items()]
 
 
 def _classes(name: str, value: Any) -> Any:

@@ -5,11 +5,12 @@ import importlib.util
 
 import rl_zoo3
 from rl_zoo3 import hyperparams_opt
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 import sb3_options
 from zoo_plugin import manager, masking, search_spaces
 
-ALGORITHMS = {
+ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
     "vmoc": sb3_options.VMOC,
     "svqn": sb3_options.SVQN,
     "dsqn": sb3_options.DSQN,

@@ -44,10 +44,11 @@ def _unfinished_run(manager: Any) -> Path | None:
     """The checkpoint folder of a run of this very command that has neither finished nor a process of its own."""
     for folder in sorted(Path(manager.log_path).glob(f"{manager.env_name}_*/checkpoint")):
         record = _read_record(folder)
-        if record and record["command"] == sys.argv[1:] and not FolderLock.is_held(folder):
-            # The zoo saves its model last, so a run that was killed just before that still counts as unfinished.
-            if not (store.is_finished(folder) and (folder.parent / f"{manager.env_name}.zip").exists()):
-                return folder
+        if record is None or record["command"] != sys.argv[1:] or FolderLock.is_held(folder):
+            continue
+        # The zoo saves its model last, so a run that was killed just before that still counts as unfinished.
+        if not (store.is_finished(folder) and (folder.parent / f"{manager.env_name}.zip").exists()):
+            return folder
     return None
 
 

@@ -13,6 +13,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from torch import Tensor
 
 from sb3_options.common import checks
+from sb3_options.common.buffer import EpisodeBuffer
 from sb3_options.common.configured import ConfiguredAlgorithm
 from sb3_options.common.env_output import check_observation, check_rewards
 from sb3_options.common.masks import has_masks, read_masks
@@ -150,8 +151,9 @@ class StatefulAlgorithm(ConfiguredAlgorithm):
             # The env has been reset, so the legal actions at the episode's last observation are unknown.
             next_masks = None if masks is None else masks & ~dones.astype(bool)[:, None]
             state = self.policy.restart(state, dones.astype(bool))
-        replay_buffer.add(  # type: ignore[call-arg]
-            raw_obs,  # type: ignore[arg-type]
+        assert isinstance(replay_buffer, EpisodeBuffer)
+        replay_buffer.add(
+            raw_obs,
             next_obs,
             buffer_action,
             raw_reward,
@@ -186,7 +188,7 @@ class StatefulAlgorithm(ConfiguredAlgorithm):
         self._update_learning_rate(self.policy.optimizer)
         normalizer = self._vec_normalize_env
         update_normalizer = normalizer is None or not normalizer.norm_obs
-        rows, metrics = [], {}
+        rows = []
         for _ in range(gradient_steps):
             loss, metrics = self._losses(
                 self.replay_buffer.sample(batch_size or self.batch_size, normalizer), update_normalizer

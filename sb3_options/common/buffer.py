@@ -162,7 +162,7 @@ class EpisodeBuffer(ReplayBuffer):
         frame, next_frame = self._frame(obs, action_masks), self._frame(next_obs, next_action_masks)
         previous = (self.pos - 1) % self.buffer_size
         continues = self._open.copy()
-        for env in np.flatnonzero(continues):
+        for env in np.flatnonzero(continues).tolist():
             final = self.final_frames[previous, env]
             continues[env] = all(final[name].tobytes() == values[env].tobytes() for name, values in frame.items())
         row = {

@@ -51,12 +51,15 @@ class ConfiguredAlgorithm(OffPolicyAlgorithm):
     ) -> None:
         if isinstance(policy, str):
             checks.check_names("policy", [policy], self.policy_aliases)
+        # SB3's constructor acts on these before _setup_model could check them.
+        settings.check_device(kwargs["device"])
+        for name in ("verbose", "use_sde"):
+            settings.RULES[name](name, kwargs[name])
         if env is not None:
             env = maybe_make_env(env, kwargs["verbose"])
             check_spaces(env.observation_space, env.action_space)
             if isinstance(env.observation_space, spaces.Dict) and str(policy).startswith(("Mlp", "Cnn")):
                 raise ValueError(f"A Dict observation space needs 'MultiInput{str(policy)[3:]}', not '{policy}'.")
-        settings.RULES["use_sde"]("use_sde", kwargs["use_sde"])
         super().__init__(policy, env, support_multi_env=True, sde_support=False, **kwargs)  # type: ignore[arg-type]
         self.ent_coef = ent_coef
         self.target_entropy = target_entropy
@@ -147,6 +150,7 @@ class ConfiguredAlgorithm(OffPolicyAlgorithm):
     ) -> SelfAlgorithm:
         """Load a model as SB3 does. ``kwargs`` replace saved settings, and are checked as the constructor's are."""
         checks.check_names(f"{cls.__name__} setting", kwargs, set(checks.argument_names(cls)) - {"policy", "env"})
+        settings.check_device(device)
         source = find_file(path, ".zip")
         saved = read_model_data(source)
         if saved["algorithm_name"] != cls._public_name():

@@ -100,6 +100,10 @@ class ToFloat(nn.Module):
         return values.float() if self.factor == 1.0 else values * self.factor
 
 
+def _with_feature_axis(values: Tensor) -> Tensor:
+    return values.unsqueeze(1) if values.dim() == 1 else values
+
+
 class Preprocessor(nn.Module):
     """Turns a batch of raw observations into the floats that a features extractor takes."""
 
@@ -119,8 +123,8 @@ class Preprocessor(nn.Module):
 
     def forward(self, observations: TensorObservation) -> TensorObservation:
         if isinstance(observations, Tensor):
-            return self.steps[0](observations)
-        return {key: step(observations[key]) for key, step in zip(self.keys, self.steps, strict=True)}
+            return _with_feature_axis(self.steps[0](observations))
+        return {key: _with_feature_axis(step(observations[key])) for key, step in zip(self.keys, self.steps, strict=True)}
 
     def update(self, observations: TensorObservation, mask: Tensor | None = None) -> None:
         """Update the running statistics from a batch, leaving out the rows where ``mask`` is 0."""

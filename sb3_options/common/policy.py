@@ -135,7 +135,7 @@ class StatefulPolicy(BasePolicy):
         options = dict(self.optimizer_kwargs)
         if self.optimizer_class in (th.optim.Adam, th.optim.AdamW) and not options.get("foreach"):
             options.setdefault("fused", True)
-        groups = [{"params": self.network_parameters}, {"params": list(multipliers.values()), "weight_decay": 0.0}]
+        groups: Any = [{"params": self.network_parameters}, {"params": list(multipliers.values()), "weight_decay": 0.0}]
         self.optimizer = self.optimizer_class(groups, lr=lr_schedule(1), **options)  # type: ignore[call-arg]
         self._online_parameters = [p for online, _ in self._target_pairs for p in online.parameters()]
         self._target_parameters = [p for _, target in self._target_pairs for p in target.parameters()]

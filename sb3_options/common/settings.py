@@ -1,7 +1,9 @@
 """Checks on the settings that all our algorithms share with SB3's."""
 
+import os
 from typing import Any
 
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import TrainFreq
@@ -30,6 +32,12 @@ def _keywords(name: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, dict | None):
         raise checks.refuse(name, value, "a dict")
     return dict(value or {})
+
+
+def _path(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise checks.refuse(name, value, "a folder's path, or None")
+    return os.fspath(value)
 
 
 def _no_gsde(default: Any) -> checks.Rule:
@@ -62,8 +70,18 @@ RULES: dict[str, checks.Rule] = {
     "use_sde_at_warmup": _no_gsde(False),
     "_stats_window_size": checks.whole(1),
     "policy_kwargs": _keywords,
+    "tensorboard_log": checks.optional(_path),
+    "verbose": lambda name, value: checks.whole(0)(name, int(value) if isinstance(value, bool) else value),
     "seed": checks.optional(checks.whole(0)),
 }
+
+
+def check_device(device: Any) -> None:
+    try:
+        if device != "auto":
+            th.device(device)
+    except (RuntimeError, TypeError):
+        raise checks.refuse("device", device, "'auto', 'cpu', 'cuda' or another of torch's devices") from None
 
 
 def check_action_noise(noise: Any, action_space: spaces.Space) -> None:

@@ -51,10 +51,9 @@ class ObservationLayout:
 
     def batch(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
         """Return the observation's parts, each with a batch axis, and whether they had one already."""
-        if isinstance(self.space, spaces.Dict | spaces.Tuple):
-            given = parts(observation)
-        else:
-            given = {_ONLY_PART: observation}
+        # A simple observation may be typed as a tuple of numbers.
+        simple = not isinstance(self.space, spaces.Dict | spaces.Tuple) and not isinstance(observation, dict)
+        given = {_ONLY_PART: observation} if simple else parts(observation)
         if given.keys() != self.shapes.keys():
             raise ValueError(f"The observation has the parts {list(given)}, but the model's space has {list(self.shapes)}.")
         batch, vectorized = {}, False
@@ -73,12 +72,15 @@ class ObservationLayout:
 
     def extractor_space(self) -> spaces.Space:
         """The space that a features extractor is built for."""
-        flat = {
-            key: spaces.MultiDiscrete(part.nvec.flatten()) if isinstance(part, spaces.MultiDiscrete) else part
-            for key, part in self.parts.items()
-        }
-        joined = join(flat, self.space)
+        joined = join({key: _one_axis(part) for key, part in self.parts.items()}, self.space)
         return spaces.Dict(list(joined.items())) if isinstance(joined, dict) else joined
+
+
+def _one_axis(space: spaces.Space) -> spaces.Space:
+    """SB3's extractors know neither a scalar ``Box`` nor a ``MultiDiscrete`` with several axes."""
+    if isinstance(space, spaces.MultiDiscrete):
+        return spaces.MultiDiscrete(space.nvec.flatten())
+    return spaces.flatten_space(space) if isinstance(space, spaces.Box) and not space.shape else space
 
 
 def _channels_first(space: spaces.Space) -> spaces.Space:

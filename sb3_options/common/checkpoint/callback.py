@@ -8,7 +8,7 @@ from typing import Any
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
 from sb3_options.common import checks
 from sb3_options.common.checkpoint import logs, model_state, rows, siblings, store
@@ -85,7 +85,7 @@ class ResumableCheckpoint(BaseCallback):
         self._rollout_start = model.num_timesteps - steps_into_rollout * model.n_envs
         if self._train_freq.unit == TrainFrequencyUnit.STEP and 0 < steps_into_rollout < self._train_freq.frequency:
             # Finishing the interrupted rollout keeps the updates, and the last step, where they would have been.
-            model.train_freq = TrainFreq(self._train_freq.frequency - steps_into_rollout, TrainFrequencyUnit.STEP)
+            model.train_freq = self._train_freq._replace(frequency=self._train_freq.frequency - steps_into_rollout)
         print(f"Resuming {self.path} at step {model.num_timesteps:,} of {self._total:,.0f}.", file=sys.stderr)
 
     def _on_rollout_start(self) -> None:

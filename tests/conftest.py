@@ -1,0 +1,30 @@
+import os
+import runpy
+import sys
+import warnings
+
+import pytest
+import torch as th
+from hypothesis import settings
+
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+th.set_num_threads(1)
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def zoo(tmp_path, monkeypatch):
+    """Runs one of the zoo's scripts as ``python -m`` would, in this process and an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(script, arguments):
+        monkeypatch.setattr(sys, "argv", [script, *arguments.split()])
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*found in sys.modules")
+            runpy.run_module(f"rl_zoo3.{script}", run_name="__main__")
+
+    return run

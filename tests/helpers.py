@@ -1,0 +1,133 @@
+"""Small envs with known answers, and quick models."""
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback
+
+from sb3_options import SVQN, VMOC
+
+BOTH = [VMOC, SVQN]
+BOX = spaces.Box(-2, 3, (2,), np.float32)
+IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+
+
+def small(algorithm, env, policy="MultiInputPolicy", policy_kwargs=None, **kwargs):
+    """A model that starts learning after 20 steps, and does so fast."""
+    settings = {"learning_starts": 20, "buffer_size": 1000, "batch_size": 8, "train_freq": 4, "seed": 0, "device": "cpu"}
+    if algorithm is VMOC:
+        sizes = {"net_arch": {"pi": [16], "qf": [16], "option_pi": [8], "option_qf": [8]}, "embedding_dim": 4}
+    else:
+        settings["sequence_length"] = 4
+        sizes = {"net_arch": [16], "hidden_size": 8} | ({"latent_dim": 4} if algorithm is SVQN else {})
+    return algorithm(policy, env, policy_kwargs=sizes | (policy_kwargs or {}), **(settings | kwargs))
+
+
+def weights(model):
+    return th.cat([value.flatten().float().cpu() for value in model.policy.state_dict().values()])
+
+
+def randomize(module, scale=0.5):
+    """Critics start at zero, which would hide most mistakes."""
+    with th.no_grad():
+        for parameter in module.parameters():
+            parameter.normal_(std=scale)
+
+
+class StopAt(BaseCallback):
+    def __init__(self, step):
+        super().__init__()
+        self.step = step
+
+    def _on_step(self):
+        return self.num_timesteps != self.step
+
+
+class Counter(gym.Env):
+    """Shows (episode number, step), pays step + 1, and records the actions that it gets."""
+
+    def __init__(self, length=5, truncate=False, action_space=None):
+        self.length, self.truncate, self.episode, self.actions = length, truncate, 0, []
+        self.observation_space = spaces.Box(0, np.inf, (2,), np.float32)
+        self.action_space = action_space or spaces.Discrete(3)
+
+    def observe(self):
+        return np.array([self.episode, self.time], np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode, self.time = self.episode + 1, 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.actions.append(action)
+        self.time += 1
+        over = self.time == self.length
+        return self.observe(), float(self.time), over and not self.truncate, over and self.truncate, {}
+
+
+class Sampled(Counter):
+    """Shows random observations from any space."""
+
+    def __init__(self, observation_space, action_space=None):
+        super().__init__(7, True, action_space)
+        self.observation_space = observation_space
+        observation_space.seed(0)
+
+    def observe(self):
+        return self.observation_space.sample()
+
+
+class Masked(gym.Env):
+    """One of four actions is illegal, and the observation does not say which. Action k pays k."""
+
+    observation_space = spaces.Box(0, 1, (1,), np.float32)
+    action_space = spaces.Discrete(4)
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def action_masks(self):
+        return np.arange(4) != self.illegal
+
+    def observe(self):
+        self.illegal = self.np_random.integers(4)
+        return np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        if action == self.illegal:
+            raise RuntimeError("illegal action")
+        self.time += 1
+        return self.observe(), float(action), False, self.time == 10, {}
+
+    def render(self):
+        return np.zeros((16, 16, 3), np.uint8)
+
+
+class Chain(gym.Env):
+    """Two states in turn, with a time limit. Any action pays ``scale`` in the first and nothing in the second."""
+
+    observation_space = spaces.Discrete(2)
+
+    def __init__(self, action_space, scale):
+        self.action_space, self.scale = action_space, scale
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.time += 1
+        return self.time % 2, self.scale * (self.time % 2), False, self.time == 5, {}
+
+
+gym.register("Masked-v0", Masked)

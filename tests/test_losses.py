@@ -1,0 +1,135 @@
+"""Each pure loss against numbers worked out by hand, or against torch.distributions."""
+
+import math
+
+import pytest
+import torch as th
+from pytest import approx
+from torch import tensor
+from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
+
+from sb3_options.common import distributions, losses
+from sb3_options.common.coefficient import Coefficient
+from sb3_options.recurrent import losses as td
+from sb3_options.svqn import losses as variational
+from sb3_options.vmoc import losses as option
+
+LOG2 = math.log(2)
+
+
+def test_a_fair_coin_is_worth_the_mean_plus_one_bit():
+    assert losses.soft_value(tensor([0.5, 0.5]).log(), tensor([1.0, 3.0]), tensor(0.1)).item() == approx(2 + 0.1 * LOG2)
+
+
+def test_each_twin_is_regressed_on_the_target_and_padding_is_left_out():
+    predictions, targets = tensor([[1.0, 2.0, 50.0], [3.0, 0.0, 50.0]]), tensor([2.0, 0.0, 0.0])
+    assert losses.twin_loss(predictions, targets, tensor([1.0, 1.0, 0.0])).item() == approx((1 + 4 + 1 + 0) / 4)
+
+
+def test_the_squashed_density_matches_torch():
+    mean, log_std, unsquashed = tensor([0.3, -1.0]), tensor([-0.5, 0.2]), tensor([1.2, -2.0])
+    expected = TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform()).log_prob(unsquashed.tanh()).sum()
+    assert distributions.squashed_log_prob(unsquashed, mean, log_std).item() == approx(expected.item(), abs=1e-4)
+
+
+def test_choices_follow_their_probabilities():
+    th.manual_seed(0)
+    drawn = distributions.choose(tensor([0.1, 0.2, 0.7]).log().expand(20_000, 3))
+    assert (drawn.bincount() / 20_000).tolist() == approx([0.1, 0.2, 0.7], abs=0.01)
+
+
+def test_the_soft_q_value_is_a_log_mean_exp():
+    q, temperature = tensor([1.0, 2.0, 4.0]), tensor(2.0)
+    value = td.soft_q_value(td.softmax_policy(q, temperature, None), q, temperature, None)
+    assert value.item() == approx(2 * math.log((math.exp(0.5) + math.exp(1) + math.exp(2)) / 3))
+
+
+@pytest.mark.parametrize(("temperature", "expected"), [(0.0, 2.0), (1.0, math.log((math.e + math.e**2) / 2))])
+def test_an_illegal_action_with_the_largest_value_is_left_out(temperature, expected):
+    q, masks, temperature = tensor([1.0, 2.0, 1e6]), tensor([True, True, False]), tensor(temperature)
+    log_probs = td.softmax_policy(q, temperature, masks)
+    assert log_probs.exp()[2] == 0
+    assert td.soft_q_value(log_probs, q, temperature, masks).item() == approx(expected)
+
+
+def test_td_targets_bootstrap_from_the_named_step():
+    values = tensor([[10.0], [20.0], [30.0], [40.0]])
+    targets = td.td_targets(tensor([[1.0], [2.0]]), tensor([[0.25], [0.0]]), tensor([[2], [3]]), values)
+    assert targets.tolist() == [[8.5], [2.0]]
+
+
+def test_only_a_target_that_needs_unknown_masks_is_dropped():
+    masks = tensor([[True, False], [False, False], [False, False]])
+    assert losses.can_bootstrap(masks, tensor([0.9, 0.9, 0.0])).tolist() == [1, 0, 1]
+
+
+def test_the_kl_terms_match_torch():
+    mean, log_std, prior_mean, prior_log_std = th.randn(4, 5, generator=th.Generator().manual_seed(0))
+    posterior = Normal(mean, log_std.exp())
+    expected = kl_divergence(posterior, Normal(prior_mean, prior_log_std.exp()))
+    assert th.allclose(variational.gaussian_kl(mean, log_std, prior_mean, prior_log_std), expected, atol=1e-5)
+    assert th.allclose(variational.standard_kl(mean, log_std), kl_divergence(posterior, Normal(0.0, 1.0)), atol=1e-5)
+
+
+def test_relative_reconstruction_is_the_variance_left_unexplained_whatever_the_size():
+    targets, predictions, mask = tensor([[0.0], [4.0], [99.0]]), tensor([[1.0], [3.0], [0.0]]), tensor([1.0, 1.0, 0.0])
+    assert variational.reconstruction_error(predictions, targets, mask, relative=False).item() == approx(1.0)
+    assert variational.reconstruction_error(predictions, targets, mask, relative=True).item() == approx(0.25)
+    background = th.zeros(3, 100)
+    large = [th.cat([part, background], dim=1) for part in (predictions, targets)]
+    assert variational.reconstruction_error(*large, mask, relative=True).item() == approx(0.25)
+
+
+def test_state_values_charge_for_a_switch_but_not_for_the_first_choice():
+    log_probs = tensor([[[0.75, 0.25], [0.5, 0.5], [0.5, 0.5]]]).log()
+    values = option.soft_state_values(log_probs, tensor([[1.0, 3.0]]), tensor(0.1), tensor(0.4))
+    uneven = -(0.75 * math.log(0.75) + 0.25 * math.log(0.25))
+    assert values[0].tolist() == approx([1.5 - 0.1 + 0.1 * uneven, 2 - 0.2 + 0.1 * LOG2, 2 + 0.1 * LOG2])
+
+
+def test_the_best_option_policy_is_a_softmax_of_values_less_costs():
+    best = option.best_option_policy(tensor([[0.0, LOG2]]), tensor(1.0), tensor(LOG2))
+    assert best.flatten().tolist() == approx([1 / 2, 1 / 2, 1 / 5, 4 / 5, 1 / 3, 2 / 3])
+    assert option.best_option_policy(tensor([[0.0, 1.0]]), tensor(0.0), tensor(2.0))[0, :, 1].tolist() == approx([0, 1, 1])
+
+
+def test_the_option_policy_loss_is_a_weighted_cross_entropy():
+    log_probs, best = tensor([[[0.5, 0.5], [0.25, 0.75]]]).log(), tensor([[[1.0, 0.0], [1.0, 0.0]]])
+    assert option.option_policy_loss(log_probs, best, tensor([[0.5, 0.5]])).item() == approx(1.5 * LOG2)
+
+
+@pytest.mark.parametrize(
+    ("in_state", "nats"), [([[1, 0], [0, 1]], LOG2), ([[1, 0], [1, 0]], 0), ([[0.5, 0.5], [0.5, 0.5]], 0)]
+)
+def test_information_needs_several_options_that_depend_on_the_state(in_state, nats):
+    assert option.state_information(tensor(in_state).float()).item() == approx(nats, abs=1e-6)
+
+
+def test_a_policy_that_never_switches_says_nothing_of_the_state():
+    sticky = tensor([[[1.0, 0.0], [0.0, 1.0], [1.0, 0.0]]]).log()
+    assert option.choice_in_state(sticky).tolist() == [[0.5, 0.5]]
+
+
+def test_the_information_bonus_favours_a_rare_option():
+    bonus = option.information_bonus(tensor([[1.0, 0.0]]), tensor([0.9, 0.1]))
+    assert bonus[0].tolist() == approx([math.log(0.75 / 0.9), math.log(0.25 / 0.1)])
+    assert option.usage_surplus(tensor([0.5, 0.5]), 0.75).item() == approx(0.25 * LOG2)
+
+
+def test_the_option_posterior_follows_bayes():
+    posterior = option.option_log_posterior(tensor([[0.6, 0.2]]).log(), tensor([[0.25, 0.75]]).log(), tensor([0]))
+    assert posterior.item() == approx(math.log(0.5))
+
+
+def test_coefficients_are_fixed_absolute_or_relative_to_the_rewards():
+    values = [Coefficient(setting, initial=0.1)(tensor(50.0)).item() for setting in (0.3, "auto_0.2", "auto")]
+    assert values == approx([0.3, 0.2, 5.0])
+
+
+def test_a_tuned_coefficient_falls_on_a_surplus_and_stays_in_bounds():
+    coefficient = Coefficient("auto", initial=1.0, bounds=(0.5, 2.0))
+    coefficient.loss(tensor(3.0)).backward()
+    assert coefficient.log_value.grad.item() == 3.0
+    coefficient.log_value.data.fill_(-9)
+    coefficient.project(tensor(1.0))
+    assert coefficient(tensor(1.0)).item() == approx(0.5)

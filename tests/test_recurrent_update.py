@@ -1,0 +1,157 @@
+"""The recurrent algorithms' updates against plain loops, and training against acting."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch as th
+from helpers import BOX, Counter, randomize, small
+from pytest import approx
+from stable_baselines3.common.noise import NormalActionNoise
+from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
+
+from sb3_options import DRQN, SVQN
+from sb3_options.recurrent.gru import unroll_gru
+from sb3_options.recurrent.update import actor_critic_losses, soft_q_losses, unroll
+from sb3_options.svqn.update import infer
+
+
+def collected(algorithm=SVQN, env=None, steps=12, **kwargs):
+    """A model with random weights that has played without learning."""
+    model = small(algorithm, env or Counter(6), learning_starts=999, train_freq=1, **kwargs)
+    randomize(model.policy, 0.2)
+    return model.learn(steps)
+
+
+def window(model, row):
+    return model.replay_buffer.windows(np.array([row]), np.array([0]))
+
+
+def test_the_written_out_gru_matches_torch_s():
+    th.manual_seed(0)
+    gru = th.nn.GRU(3, 5).double()
+    inputs, state = th.randn(7, 2, 3).double().requires_grad_(), th.randn(2, 5).double().requires_grad_()
+    mix = th.randn(7, 2, 5).double()
+    results = []
+    for outputs in (unroll_gru(gru, inputs, state), gru(inputs, state[None])[0]):
+        results.append([outputs, *th.autograd.grad((outputs * mix).sum(), [inputs, state, *gru.parameters()])])
+    assert all(th.allclose(ours, theirs, atol=1e-10) for ours, theirs in zip(*results, strict=True))
+
+
+@pytest.mark.parametrize("rnn_type", ["gru", "lstm"])
+@pytest.mark.parametrize(
+    ("row", "settings", "tolerance"),
+    [(0, {}, 1e-5), (2, {"burn_in": 5, "store_states": False}, 1e-5), (2, {}, 5e-3), (3, {"burn_in": 1}, 5e-3)],
+    ids=["from the start", "burn-in", "float16 state", "both"],
+)
+def test_training_sees_the_q_values_that_acting_saw(rnn_type, row, settings, tolerance):
+    model = collected(sequence_length=6, policy_kwargs={"rnn_type": rnn_type}, **settings)
+    state, acted = None, []
+    for time, action in enumerate(model.env.get_attr("actions")[0][:6]):
+        observation = np.array([1, time], np.float32)
+        acted.append(model.q_values(observation, state))
+        state = (model.predict(observation, state)[1][0], np.array([action]))
+    policy = model.policy
+    trained = policy.critic(policy.belief(unroll(policy, window(model, row))[1])).mean(0) * policy.value_unit()
+    assert np.ptp(acted, axis=0).min() > 10 * tolerance
+    np.testing.assert_allclose(trained[: 6 - row, 0].detach(), acted[row:], atol=tolerance)
+
+
+@pytest.mark.parametrize("algorithm", [SVQN, DRQN])
+@pytest.mark.parametrize("truncate", [False, True])
+def test_the_td_loss_equals_a_plain_loop(algorithm, truncate):
+    temperature = 0.7 if algorithm is SVQN else 0.0
+    model = collected(algorithm, Counter(3, truncate), n_steps=2, gamma=0.5, ent_coef=temperature)
+    policy, batch = model.policy, window(model, 0)
+    beliefs = policy.belief(unroll(policy, batch)[1])
+    online, target = (10 * critic(beliefs)[:, :, 0].detach().double() for critic in (policy.critic, policy.critic_target))
+
+    def value(time):
+        if temperature == 0:
+            return target[:, time].amin(0)[online[:, time].mean(0).argmax()]
+        probs = (online[:, time].mean(0) / temperature).softmax(0)
+        return (probs * (target[:, time].amin(0) - temperature * (3 * probs).log())).sum()
+
+    targets = [1 + 0.5 * 2 + 0.25 * value(2), 2 + 0.5 * 3 + 0.25 * value(3) * truncate, 3 + 0.5 * value(3) * truncate]
+    errors = [online[:, time, batch.actions[time, 0, 0]] - targets[time] for time in range(3)]
+    assert soft_q_losses(policy, batch, beliefs, "auto").td.item() == approx(
+        th.cat(errors).square().mean().item() / 100, rel=1e-4
+    )
+
+
+def test_the_actor_and_critic_losses_equal_a_plain_calculation():
+    model = collected(env=Counter(2, True, BOX), sequence_length=2, gamma=0.5, ent_coef=0.7)
+    policy, batch = model.policy, window(model, 0)
+    beliefs = policy.belief(unroll(policy, batch)[1])
+    mean, log_std = policy.actor(beliefs).chunk(2, dim=-1)
+    th.manual_seed(1)
+    actions = (mean + log_std.exp() * th.randn(3, 1, 2)).tanh()
+    bonus = -0.7 * TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform()).log_prob(actions).sum(-1)[:, 0]
+
+    def q(critic, time, action):
+        return 10 * critic(th.cat([beliefs[time], action], dim=-1)).flatten()
+
+    targets = [t + 0.5 * (q(policy.critic_target, t, actions[t]).min() + bonus[t]) for t in (1, 2)]
+    errors = th.cat([q(policy.critic, t, batch.actions[t]) - targets[t] for t in (0, 1)])
+    objective = sum(q(policy.critic, t, actions[t]).min() + bonus[t] for t in (0, 1)) / 2
+    th.manual_seed(1)
+    losses = actor_critic_losses(policy, batch, beliefs, "auto")
+    assert losses.td.item() == approx(errors.square().mean().item() / 100, rel=1e-3)
+    assert losses.policy.item() == approx(-objective.item() / 10, rel=1e-3)
+    losses.policy.backward()
+    assert all(p.grad is None for module in (policy.critic, policy.memory) for p in module.parameters())
+
+
+def test_the_variational_terms_equal_a_plain_loop(monkeypatch):
+    monkeypatch.setattr(th, "randn_like", th.ones_like)
+    model = collected(env=Counter(3))
+    policy, batch = model.policy, window(model, 0)
+    networks, (state, outputs) = policy.model, unroll(policy, batch)
+
+    def normal(head, inputs):
+        mean, log_std = head(inputs)
+        return Normal(mean, log_std.exp())
+
+    posterior, action, rows = normal(networks.posterior, th.zeros(8)), th.zeros(3), []
+    for time in range(3):
+        condition = th.cat([posterior.mean + posterior.stddev, action])
+        prior, posterior = normal(networks.prior, condition), normal(networks.posterior, outputs[time, 0])
+        decoded = networks.decode(posterior.mean + posterior.stddev)["observation"]
+        terms = (
+            kl_divergence(posterior, prior),
+            kl_divergence(prior, Normal(0.0, 1.0)),
+            (decoded - th.tensor([1.0, time])) ** 2,
+            (networks.prior_decoder(prior.mean + prior.stddev) - condition) ** 2,
+        )
+        rows.append([term.mean().item() for term in terms])
+        action = th.eye(3)[batch.actions[time, 0, 0]]
+    assert [term.item() for term in infer(policy, batch, state, outputs, False)[1]] == approx(np.mean(rows, 0), rel=1e-4)
+
+
+def test_the_total_weighs_the_terms_as_documented():
+    model = collected(kl_coef=0.3, reconstruction_coef=2.0, ent_coef=1.0, balance_losses=False)
+    total, terms = model._losses(window(model, 0), False)
+    expected = terms["critic_loss"] * model.policy.value_unit() ** 2 + 0.3 * (terms["kl"] + terms["prior_kl"])
+    assert total.item() == approx((expected + 2 * (terms["reconstruction_loss"] + terms["prior_reconstruction_loss"])).item())
+
+
+@pytest.mark.parametrize("action_space", [None, BOX])
+def test_padding_does_not_change_the_loss(action_space, monkeypatch):
+    monkeypatch.setattr(th, "randn_like", th.ones_like)
+    original, results = collected(env=Counter(5, True, action_space)), []
+    for length in (8, 64):
+        model = copy.copy(original)
+        model.policy, model.replay_buffer.sequence_length = copy.deepcopy(original.policy), length
+        total, metrics = model._losses(window(model, 1), True)
+        results.append([total.item(), *(value.item() for value in metrics.values())])
+    assert results[0] == approx(results[1], rel=1e-4)
+
+
+@pytest.mark.parametrize("action_space", [None, BOX])
+def test_the_previous_action_is_the_one_executed(action_space):
+    noise = None if action_space is None else NormalActionNoise(np.zeros(2), np.ones(2))
+    model = small(SVQN, Counter(100, action_space=action_space), action_noise=noise).learn(40)
+    executed = np.array(model.env.get_attr("actions")[0]).reshape(40, -1)
+    expected = executed if action_space is None else model.policy.scale_action(executed)
+    np.testing.assert_allclose(model.replay_buffer.previous_actions[1:40, 0], expected[:-1], atol=1e-6)
+    assert (model.replay_buffer.previous_actions[0] == (-1 if action_space is None else 0)).all()

@@ -1,0 +1,171 @@
+"""Bad input is refused by name, in the constructor and in load."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import BOTH, BOX, IMAGE, Counter, Sampled, small
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise
+
+from sb3_options import DRQN, DSQN, SVQN, VMOC, RecurrentSAC
+from sb3_options.common.checks import argument_names
+
+SHARED = [
+    ("learning_rate", "3e-4"),
+    ("learning_rate", -1),
+    ("buffer_size", 0),
+    ("learning_starts", -1),
+    ("batch_size", 2.5),
+    ("tau", 0),
+    ("gamma", 1.1),
+    ("gamma", float("nan")),
+    ("train_freq", (1, "epoch")),
+    ("train_freq", 0),
+    ("gradient_steps", -2),
+    ("action_noise", 0.1),
+    ("action_noise", NormalActionNoise(np.zeros(1), np.ones(1))),
+    ("replay_buffer_class", ReplayBuffer),
+    ("replay_buffer_class", HerReplayBuffer),
+    ("replay_buffer_kwargs", {"n_steps": 3}),
+    ("optimize_memory_usage", "false"),
+    ("n_steps", True),
+    ("ent_coef", "atuo"),
+    ("ent_coef", "auto_-1"),
+    ("target_update_interval", 0),
+    ("target_entropy", 5.0),
+    ("max_grad_norm", 0),
+    ("use_sde", True),
+    ("sde_sample_freq", 4),
+    ("use_sde_at_warmup", True),
+    ("stats_window_size", 0),
+    ("tensorboard_log", 5),
+    ("verbose", "1"),
+    ("seed", -1),
+    ("device", "gpu"),
+]
+OWN = {
+    VMOC: [
+        ("n_options", 0),
+        ("option_ent_coef", -1),
+        ("target_option_entropy", 9.0),
+        ("mi_coef", None),
+        ("switch_cost", "high"),
+        ("target_duration", 0.5),
+        ("mi_form", "f"),
+        ("option_target", "old"),
+    ],
+    SVQN: [
+        ("sequence_length", 0),
+        ("burn_in", 5000),
+        ("store_states", "no"),
+        ("kl_coef", -1),
+        ("reconstruction_coef", "auto"),
+        ("balance_losses", 1.5),
+        ("exploration_fraction", 2),
+        ("exploration_initial_eps", -0.1),
+        ("exploration_final_eps", 1.1),
+    ],
+}
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+def test_every_argument_is_checked_in_the_constructor_and_in_load(algorithm, tmp_path):
+    cases = SHARED + OWN[algorithm]
+    assert set(argument_names(algorithm)) - dict(cases).keys() == {"policy", "env", "policy_kwargs", "_init_setup_model"}
+    small(algorithm, Counter()).save(tmp_path / "model")
+    for name, value in cases:
+        with pytest.raises(ValueError, match=name):
+            small(algorithm, Counter(), **{name: value})
+        with pytest.raises(ValueError, match=name):
+            algorithm.load(tmp_path / "model", **{name: value})
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "settings", "message"),
+    [
+        (VMOC, {"policy": "MlpOptionsPolicy"}, "Did you mean 'MlpOptionPolicy'"),
+        (VMOC, {"policy": "CnnPolicy"}, "needs uint8 images"),
+        (VMOC, {"policy_kwargs": {"net_arc": []}}, "Did you mean 'net_arch'"),
+        (VMOC, {"policy_kwargs": {"net_arch": {"vf": []}}}, "net_arch key 'vf'"),
+        (VMOC, {"policy_kwargs": {"net_arch": [64, 0]}}, r"net_arch\[1\]"),
+        (VMOC, {"policy_kwargs": {"n_options": 2}}, "does not belong in policy_kwargs"),
+        (VMOC, {"policy_kwargs": {"activation_fn": "relu"}}, "activation_fn"),
+        (VMOC, {"switch_cost": 0.1, "target_duration": 5}, "target_duration=5.0 has no effect"),
+        (SVQN, {"ent_coef": 0.1, "target_entropy": 0.5}, "target_entropy=0.5 has no effect"),
+        (SVQN, {"policy_kwargs": {"rnn_type": "rnn"}}, "'gru' or 'lstm'"),
+        (SVQN, {"policy_kwargs": {"net_arch": {"pi": [8]}}}, "'qf'"),
+        (SVQN, {"burn_in": 80, "sequence_length": 40, "buffer_size": 100}, "at least 121"),
+        (DSQN, {"burn_in": 2}, "no effect without memory"),
+        (DSQN, {"policy_kwargs": {"rnn_type": "gru"}}, "defined by rnn_type=None"),
+        (DRQN, {"kl_coef": 1}, "defined by kl_coef=0"),
+        (DRQN, {"ent_coef": "auto"}, "defined by ent_coef=0"),
+        (RecurrentSAC, {}, "needs Box actions"),
+    ],
+)
+def test_misspellings_and_combinations(algorithm, settings, message):
+    with pytest.raises(ValueError, match=message):
+        small(algorithm, Counter(), **settings)
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+@pytest.mark.parametrize(
+    ("observations", "actions", "advice"),
+    [
+        (spaces.Dict({"a": spaces.Dict({"b": BOX})}), None, "FlattenNestedObservation"),
+        (spaces.Text(4), None, "TransformObservation"),
+        (spaces.Box(0, 255, (8, 8, 3), np.uint8), None, "ResizeObservation"),
+        (BOX, spaces.MultiDiscrete([2, 2]), "TransformAction"),
+        (BOX, spaces.Box(-np.inf, np.inf, (1,)), "TransformAction"),
+    ],
+)
+def test_an_unsupported_space_names_the_wrapper_that_helps(algorithm, observations, actions, advice):
+    with pytest.raises(ValueError, match=advice):
+        small(algorithm, Sampled(observations, actions))
+
+
+def test_episodic_training_needs_one_env_and_dicts_need_their_policy():
+    with pytest.raises(ValueError, match="single env"):
+        small(VMOC, make_vec_env(Counter, 2), train_freq=(1, "episode"))
+    with pytest.raises(ValueError, match="MultiInputOptionPolicy"):
+        VMOC("MlpOptionPolicy", Sampled(spaces.Dict({"a": BOX})))
+
+
+def test_load_applies_settings_and_refuses_unknown_or_structural_ones(tmp_path):
+    small(VMOC, Counter()).learn(28).save(tmp_path / "model")
+    model = VMOC.load(tmp_path / "model", Counter(), ent_coef=0.25, n_steps=2, learning_rate=0.0, buffer_size=1e2).learn(28)
+    assert model.logger.name_to_value["train/ent_coef"] == 0.25
+    assert (model.replay_buffer.n_steps, model.replay_buffer.buffer_size) == (2, 100)
+    with pytest.raises(ValueError, match="Did you mean 'gamma'"):
+        VMOC.load(tmp_path / "model", gama=0.9)
+    with pytest.raises(ValueError, match="saved with n_options=4"):
+        VMOC.load(tmp_path / "model", n_options=2)
+    with pytest.raises(ValueError, match="no env"):
+        VMOC.load(tmp_path / "model").learn(1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"option": 4}, "from 0 to 3"),
+        ({"option": 1.5}, "integers"),
+        ({"option": np.array([0, 1])}, "one per env"),
+        ({"state": (np.array([0, 0]),)}, "state has the shapes"),
+        ({"episode_start": np.ones(2)}, "one per env"),
+        ({"action_masks": [True, False]}, "one flag per env and action"),
+        ({"action_masks": [False] * 3}, "allows no action"),
+        ({"observation": np.zeros(3)}, "Unexpected shape"),
+        ({"observation": (np.zeros(2), {})}, "reset"),
+    ],
+)
+def test_predict_explains_bad_arguments(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        small(VMOC, Counter()).predict(**({"observation": np.zeros(2)} | arguments))
+
+
+def test_a_buffer_that_cannot_fit_is_reported_with_its_size_before_any_step():
+    model = small(SVQN, Sampled(IMAGE), buffer_size=10**11)
+    with pytest.raises(ValueError, match=r"takes 13\d,\d00.0 GB.*Lower buffer_size"):
+        model.learn(10**11)
+    assert model.num_timesteps == 0

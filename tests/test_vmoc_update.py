@@ -1,0 +1,104 @@
+"""A whole VMOC update on two states and two options, with every value set by hand."""
+
+import math
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from helpers import BOX, Counter, randomize, small
+from pytest import approx
+from torch import tensor
+from torch.distributions import Normal, TanhTransform, TransformedDistribution
+
+from sb3_options import VMOC
+from sb3_options.vmoc import MlpOptionPolicy
+from sb3_options.vmoc.buffer import OptionSamples
+from sb3_options.vmoc.update import Objective, Update
+
+LOG2 = math.log(2)
+#: Return per unit of a critic's output, before any reward has been seen.
+UNIT = 10
+#: [state][option], and [state][action][option]. The second twin is higher by 1.
+OPTION_VALUES, ACTION_VALUES = [[1, 2], [3, 7]], [[[1, 2], [5, 8]], [[0, 0], [0, 0]]]
+
+
+def set_table(critic, table):
+    own = th.tensor(table).float().reshape(2, -1, 2)
+    weight = th.cat([th.zeros_like(own[..., :1]), own], dim=-1).flatten(1)
+    critic.twins.output.weight.data = th.stack([weight, weight + th.tensor([1.0, 0, 0]).repeat(own.shape[1])]) / UNIT
+
+
+def update(done=0.0, mi_coef=0.0, **objective):
+    """State 0 to state 1 by action 1 under option 0, for a reward of 1. Both policies are uniform."""
+    arch = dict.fromkeys(["pi", "qf", "option_pi", "option_qf"], ())
+    coefficients = {"ent_coef": 0.5, "option_ent_coef": 0.1, "switch_cost": 0.4, "mi_coef": mi_coef}
+    policy = MlpOptionPolicy(spaces.Discrete(2), spaces.Discrete(2), lambda _: 0.0, arch, n_options=2, **coefficients)
+    for parameter in policy.parameters():
+        parameter.data.zero_()
+    for name, table in (("option_critic", OPTION_VALUES), ("action_critic", ACTION_VALUES)):
+        set_table(getattr(policy, name), table)
+        set_table(getattr(policy, f"{name}_target"), 2 * np.array(table))
+    rows = [[0], [[1]], [1], [[done]], [[1.0]], [[0.9]], [0], [-1]]
+    return Update(policy, Objective(**objective), OptionSamples(*map(tensor, rows)), tensor([0.5, 0.5]), tensor(0.1))
+
+
+def squared_error(values, targets):
+    """Over both twins."""
+    return np.mean([(np.array(values) + twin - targets) ** 2 for twin in (0, 1)]) / UNIT**2
+
+
+@pytest.mark.parametrize("done", [0.0, 1.0])
+def test_the_action_critic_regresses_on_the_target_option_values(done):
+    # The target's values in state 1 are 6 and 14. A uniform choice switches half the time and has one bit.
+    target = 1 + (1 - done) * 0.9 * (10 - 0.4 / 2 + 0.1 * LOG2)
+    assert update(done).losses()[1]["critic_loss"].item() == approx(squared_error([5, 8], target), rel=1e-5)
+
+
+def test_the_option_critic_and_the_actor_use_the_policy_s_own_action():
+    one = update()
+    one.option_choice = tensor([[0.0, -1e9]])
+    _, metrics = one.losses()
+    soft_value = (1 + 5) / 2 + 0.5 * LOG2
+    assert metrics["option_critic_loss"].item() == approx(squared_error([1], soft_value), rel=1e-5)
+    assert metrics["actor_loss"].item() == approx(-soft_value / UNIT)
+    assert metrics["option_actor_loss"].item() == approx(LOG2)
+
+
+def test_the_paper_s_target_uses_the_replayed_action_and_f():
+    _, metrics = update(mi_coef=2.0, mi_form="posterior", option_target="replayed").losses()
+    target = 10 + 0.5 * LOG2 - 2.0 * LOG2
+    assert metrics["option_critic_loss"].item() == approx(squared_error([1], target), rel=1e-5)
+
+
+def test_the_option_policy_moves_toward_the_better_option():
+    one = update()
+    one.losses()[0].backward()
+    # Rows are the options' logits, then the bonus for staying; columns are the states.
+    gradient = one.policy.option_actor.network.output.weight.grad
+    assert (gradient[1] < 0).all() and (gradient[0] > 0).all()
+
+
+def test_a_continuous_action_s_soft_value_is_the_lower_twin_plus_the_entropy_bonus():
+    model = small(VMOC, Counter(action_space=BOX), ent_coef=0.3, learning_starts=99).learn(20)
+    policy, batch = model.policy, model.replay_buffer.sample(6)
+    randomize(policy, 0.1)
+    one, options = Update(policy, Objective(), batch, th.full((4,), 0.25), tensor(0.1)), th.arange(6) % 4
+    mean, log_std = policy.action_outputs(batch.observations)[range(6), options].chunk(2, dim=-1)
+    th.manual_seed(1)
+    action = (mean + log_std.exp() * th.randn(6, 2)).tanh()
+    log_prob = TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform()).log_prob(action).sum(-1)
+    first, second = policy.action_critic(th.cat([batch.observations, action], dim=1))[:, range(6), 0, options]
+    th.manual_seed(1)
+    soft_values = one._judge_actions(options, None).soft_values
+    assert th.allclose(soft_values, th.minimum(first, second) - 0.3 / UNIT * log_prob, atol=1e-4)
+    soft_values.sum().backward()
+    assert all(parameter.grad is None for parameter in policy.action_critic.parameters())
+
+
+@pytest.mark.parametrize(("switch_rate", "direction"), [(0.5, 1), (0.05, -1)])
+def test_the_switch_cost_is_tuned_toward_the_target_duration(switch_rate, direction):
+    model = small(VMOC, Counter(), target_duration=10, learning_starts=99).learn(20)
+    before, model._switch_rate = model.policy.switch_weight.log_value.item(), switch_rate
+    model.train(1)
+    assert np.sign(model.policy.switch_weight.log_value.item() - before) == direction
