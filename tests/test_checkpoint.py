@@ -5,6 +5,7 @@ import os
 import resource
 import signal
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,18 @@ from sb3_options import SVQN, VMOC, ResumableCheckpoint
 from sb3_options.common.checkpoint import model_state, rows, store
 
 zoo_plugin.register()
+
+SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2]
+
+
+@pytest.fixture(autouse=True)
+def handlers():
+    """A run that crashed leaves its signal handlers until the next signal or run."""
+    original = {number: signal.getsignal(number) for number in SIGNALS}
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    for number, handler in original.items():
+        signal.signal(number, handler)
 
 
 class Crash(Exception):
@@ -85,7 +98,11 @@ def flat(value, path=""):
         return {name: leaf for key, item in value.items() for name, leaf in flat(item, f"{path}/{key}").items()}
     return {
         path: np.array(
-            value.detach() if isinstance(value, th.Tensor) else str(value) if isinstance(value, list | tuple) else value
+            value.detach().numpy()
+            if isinstance(value, th.Tensor)
+            else str(value)
+            if isinstance(value, list | tuple)
+            else value
         )
     }
 
@@ -147,6 +164,8 @@ def test_logs_and_evaluations_go_on_and_are_not_doubled(workers, tmp_path):
 
     for crash_at in (44, 40, 92, None):
         run(crash_at)
+        # TensorBoard orders its files by the second in which they were opened.
+        time.sleep(1)
     assert np.load(tmp_path / "evaluations.npz")["timesteps"].tolist() == list(range(18, 120, 18))
     assert SVQN.load(tmp_path / "best_model.zip").num_timesteps == 18
     assert load_results(str(tmp_path / "monitor")).l.tolist() == [8] * 15
@@ -223,7 +242,7 @@ def test_a_bad_number_in_an_sb3_model_never_reaches_the_checkpoint(where, tmp_pa
     assert store.read(tmp_path)["model"]["counters"]["num_timesteps"] == 16
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2])
+@pytest.mark.parametrize("number", SIGNALS)
 @pytest.mark.parametrize(("when", "saved"), [("callback", 30), ("rollout start", 28), ("env", 25)])
 def test_a_signal_saves_and_exits_as_unfinished(number, when, saved, tmp_path):
     class Signalling(Counter):
@@ -233,6 +252,7 @@ def test_a_signal_saves_and_exits_as_unfinished(number, when, saved, tmp_path):
             return super().step(action)
 
     handler = signal.getsignal(number)
+    crashed(small(SVQN, Counter()), tmp_path / "earlier run", 0)
     send = At(saved if when != "env" else -1, lambda _: signal.raise_signal(number), in_step=when == "callback")
     with pytest.raises(SystemExit) as raised:
         small(SVQN, Signalling()).learn(64, [ResumableCheckpoint(tmp_path), send])

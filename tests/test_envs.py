@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from itertools import pairwise
 
 import gymnasium as gym
 import numpy as np
@@ -55,7 +56,7 @@ def test_gathering_pays_for_packs_and_for_living(env_id):
     with gym.make(env_id) as env:
         results = play(env, 700)
     assert {round(reward, 3) for _, reward, *_ in results} - {2.001} == {0.001, 1.001}
-    for (before, _, died, *_), (after, reward, *_) in zip(results, results[1:], strict=False):
+    for (before, _, died, *_), (after, reward, *_) in pairwise(results):
         assert died or after["health"] <= before["health"] or reward > 1
     assert all(observation["health"] == 0 for observation, _, died, *_ in results if died)
 
@@ -64,7 +65,7 @@ def test_defending_pays_for_kills_and_charges_for_shots_and_wounds():
     with gym.make("DoomDefendCenter-v0") as env:
         results = play(env, 500)
     kills = []
-    for (before, _, died, *_), (after, reward, *_) in zip(results, results[1:], strict=False):
+    for (before, _, died, *_), (after, reward, *_) in pairwise(results):
         if not died:
             kills.append(
                 round(reward + 0.2 * (before["ammo"] - after["ammo"]).item() + (after["health"] < before["health"]).item(), 3)

@@ -139,9 +139,9 @@ def test_a_bad_number_from_the_env_stops_training_and_spoils_nothing(algorithm, 
 @pytest.mark.parametrize("optimizer", [th.optim.Adam, th.optim.RMSprop])
 def test_a_loss_that_is_not_finite_never_reaches_the_weights(algorithm, optimizer):
     model = small(algorithm, Counter(), policy_kwargs={"optimizer_class": optimizer}).learn(40)
-    before = model.policy.parameters_to_vector()
+    before = [parameter.clone() for parameter in model.policy.network_parameters]
     model.replay_buffer.rewards[:] = np.inf
     with pytest.raises(ValueError, match=r"diverged at step 40.*critic_loss is (nan|inf)"):
         model.train(2)
-    np.testing.assert_array_equal(model.policy.parameters_to_vector(), before)
+    assert all(map(th.equal, model.policy.network_parameters, before))
     assert weights(model).isfinite().all()

@@ -70,7 +70,7 @@ def test_the_papers_tasks_train_save_and_play_back(algo, env, options, zoo):
 
 
 def test_videos_and_plots(zoo):
-    zoo("train", f"--algo svqn --env Masked-v0 --eval-freq 20 {QUICK}")
+    zoo("train", f"--algo svqn --env Masked-v0 --eval-freq 20 {QUICK} --eval-episodes 2")
     zoo("record_video", "--algo svqn --env Masked-v0 -f logs --no-render -n 40")
     zoo("plots.plot_train", "-a svqn -e Masked-v0 -f logs -w 2")
     zoo("plots.all_plots", "-a svqn -e Masked-v0 -f logs -o results --no-display -l svqn")

@@ -34,7 +34,7 @@ def _normalize(name: str, value: Any) -> Any:
 
 def _learning_rate(name: str, value: Any) -> Any:
     if isinstance(value, str) and value.lower().startswith("lin_") and not isinstance(to_number(value[4:]), str):
-        return f"lin_{to_number(value[4:])}"
+        return "lin_" + value[4:].replace("_", "")
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise checks.refuse(name, value, "a number such as 3e-4, or a decaying one such as lin_3e-4")
     return value

@@ -187,8 +187,10 @@ def read_model_data(source: Any) -> dict[str, Any]:
     """The JSON part of one of our saved models, without unpickling anything."""
     try:
         with zipfile.ZipFile(source) as archive:
-            data = json.loads(archive.read("data")) if "data" in archive.namelist() else {}
-    except (zipfile.BadZipFile, EOFError) as error:
+            if member := archive.testzip():
+                raise zipfile.BadZipFile(f"{member} fails its checksum")
+            data = json.loads(archive.read("data"))
+    except (zipfile.BadZipFile, EOFError, KeyError) as error:
         raise ValueError(f"{source} is truncated, damaged or not a saved model ({error}). Use another copy.") from error
     check_version("model", data.get("format_version"), FORMAT_VERSION, source)
     return data

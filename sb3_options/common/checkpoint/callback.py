@@ -14,7 +14,7 @@ from sb3_options.common import checks
 from sb3_options.common.checkpoint import logs, model_state, rows, siblings, store
 from sb3_options.common.checkpoint.fingerprint import differences, fingerprint
 from sb3_options.common.checkpoint.lock import FolderLock
-from sb3_options.common.checkpoint.signals import StopRequests, is_learning
+from sb3_options.common.checkpoint.signals import StopRequests, watch_learn
 from sb3_options.common.files import atomic_write
 
 
@@ -55,7 +55,7 @@ class ResumableCheckpoint(BaseCallback):
         self._chain: list[dict[str, Any]] | None = None
         self._rollout_start = model.num_timesteps
         self._handled_at_start = sys.exc_info()[1]
-        self._lock = FolderLock(self.path, lambda: is_learning(model))
+        self._lock = FolderLock(self.path, watch_learn(model))
         try:
             if store.exists(self.path):
                 self._resume(store.read(self.path))
@@ -72,6 +72,7 @@ class ResumableCheckpoint(BaseCallback):
         model = self.model
         assert model.replay_buffer is not None
         if changed := differences(state["settings"], self._settings):
+            logs.rescue(model, self._monitors, state["logs"])
             raise ValueError(
                 f"The checkpoint in {self.path} belongs to another run: {'; '.join(changed)}. "
                 "Go back to its settings to resume it, or give this run a folder of its own."

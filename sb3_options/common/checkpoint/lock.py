@@ -11,8 +11,7 @@ from filelock import FileLock, Timeout
 class FolderLock:
     """Takes ``folder`` or raises.
 
-    :param in_use: Whether the holder still needs it. SB3 tells no callback when an exception ends ``learn``, so a
-        later run in the same process takes over a lock that is no longer in use.
+    :param in_use: Whether the holder still needs it. If not, a later run in the same process takes it over.
     """
 
     _held: ClassVar["WeakValueDictionary[Path, FolderLock]"] = WeakValueDictionary()

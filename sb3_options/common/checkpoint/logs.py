@@ -23,10 +23,14 @@ def monitor_files(model: OffPolicyAlgorithm) -> list[Path]:
     return sorted(set(paths))
 
 
+def _path(output: Any) -> Path:
+    return Path(output.file.name).resolve()
+
+
 def _files(logger: Logger) -> dict[str, Any]:
     """The logger's outputs that write to a file of their own, by the file's name."""
     outputs: list[Any] = [output for output in logger.output_formats if hasattr(output, "file")]
-    return {Path(output.file.name).name: output for output in outputs if getattr(output, "own_file", True)}
+    return {_path(output).name: output for output in outputs if getattr(output, "own_file", True)}
 
 
 def _tensorboard(logger: Logger) -> TensorBoardOutputFormat | None:
@@ -39,25 +43,36 @@ def capture(model: OffPolicyAlgorithm, monitors: list[Path], started_at: int) ->
         output.file.flush()
     board = _tensorboard(model.logger)
     return {
-        "files": {name: Path(output.file.name).read_bytes() for name, output in _files(model.logger).items()},
+        "files": {name: _path(output).read_bytes() for name, output in _files(model.logger).items()},
         "tensorboard": board and str(Path(board.writer.log_dir).resolve()),
         "monitors": {path.name: path.read_bytes() for path in monitors if path.exists()},
         "started_at": started_at,
+        "paths": [str(path) for path in [*monitors, *map(_path, _files(model.logger).values())]],
     }
 
 
 def restore(model: OffPolicyAlgorithm, monitors: list[Path], state: dict[str, Any]) -> None:
     """Put the logs back as they were at the checkpoint, without what was written after it."""
-    for name, output in _files(model.logger).items():
-        text = state["files"].get(name, b"").decode().replace("\r\n", "\n")
+    _restore_files(list(_files(model.logger).values()), monitors, state)
+    if (board := _tensorboard(model.logger)) and state["tensorboard"]:
+        _continue_tensorboard(model, board, Path(state["tensorboard"]))
+
+
+def rescue(model: OffPolicyAlgorithm, monitors: list[Path], state: dict[str, Any]) -> None:
+    """Refill those of the checkpoint's own log files that another run, about to be refused, has emptied."""
+    outputs = [output for output in _files(model.logger).values() if str(_path(output)) in state["paths"]]
+    _restore_files(outputs, [path for path in monitors if str(path) in state["paths"]], state)
+
+
+def _restore_files(outputs: list[Any], monitors: list[Path], state: dict[str, Any]) -> None:
+    for output in outputs:
+        text = state["files"].get(_path(output).name, b"").decode().replace("\r\n", "\n")
         output.file.seek(0)
         output.file.truncate()
         output.file.write(text)
         output.file.flush()
         if isinstance(output, CSVOutputFormat):
             output.keys = text.partition("\n")[0].split(output.separator) if text else []
-    if (board := _tensorboard(model.logger)) and state["tensorboard"]:
-        _continue_tensorboard(model, board, Path(state["tensorboard"]))
     for path in monitors:
         _restore_monitor(path, state["monitors"].get(path.name, b""), state["started_at"])
 

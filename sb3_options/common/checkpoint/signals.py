@@ -3,8 +3,7 @@
 import signal
 import sys
 import threading
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -14,14 +13,21 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
 
 
-def _calls(frame: FrameType | None, name: str, owner: object) -> bool:
-    """Whether the method ``name`` of ``owner`` is on the stack of ``frame``."""
-    frames = traceback.walk_stack(frame) if frame else ()
-    return any(f.f_code.co_name == name and f.f_locals.get("self") is owner for f, _ in frames)
+def _stack(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
 
 
-def is_learning(model: OffPolicyAlgorithm) -> bool:
-    return any(_calls(frame, "learn", model) for frame in sys._current_frames().values())
+def _find_call(frame: FrameType | None, name: str, owner: object) -> FrameType | None:
+    """The call of ``owner``'s method ``name`` that led to ``frame``, if there is one."""
+    return next((call for call in _stack(frame) if call.f_code.co_name == name and call.f_locals.get("self") is owner), None)
+
+
+def watch_learn(model: OffPolicyAlgorithm) -> Callable[[], bool]:
+    """A test of whether the current call of ``learn`` still runs. SB3 tells no callback when an exception ends it."""
+    call = _find_call(sys._getframe(), "learn", model)
+    return lambda: any(frame is call for top in sys._current_frames().values() for frame in _stack(top))
 
 
 class StopRequests:
@@ -34,10 +40,14 @@ class StopRequests:
 
     def __init__(self, model: OffPolicyAlgorithm, save: Callable[[], None]) -> None:
         self._model, self._save = model, save
+        self._learning = watch_learn(model)
         self._requested: int | None = None
         self._previous: dict[int, Any] = {}
         if threading.current_thread() is threading.main_thread():
             for number in _SIGNALS:
+                earlier = getattr(signal.getsignal(number), "__self__", None)
+                if isinstance(earlier, StopRequests) and not earlier._learning():
+                    earlier.close()
                 # A signal that is ignored, or handled outside Python, stays so.
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._previous[number] = signal.signal(number, self._handle)
@@ -45,19 +55,18 @@ class StopRequests:
     def close(self) -> None:
         """Give the signals back to their earlier handlers."""
         for number, handler in self._previous.items():
-            if signal.getsignal(number) == self._handle:
+            if signal.getsignal(number) == self._handle and threading.current_thread() is threading.main_thread():
                 signal.signal(number, handler)
         if self._requested is not None:
             vars(self._model.env).pop("step", None)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        # SB3 tells no callback when an exception ends learn, so this handler may have outlived it.
-        if not is_learning(self._model) or number == self._requested == signal.SIGINT:
+        if not self._learning() or number == self._requested == signal.SIGINT:
             self.close()
             signal.raise_signal(number)
         elif self._requested is None:
             self._requested = number
-            if _calls(frame, "step", self._model.env):
+            if _find_call(frame, "step", self._model.env):
                 self.obey()
             vars(self._model.env)["step"] = lambda actions: self.obey()
 

@@ -1,0 +1,76 @@
+"""Resident memory: of a full buffer of frames at the shipped settings, and of a run whose buffer is full.
+
+python benchmarks/memory.py buffer --algo svqn --frames 1000000
+python benchmarks/memory.py run --algo vmoc
+"""
+
+import argparse
+import tempfile
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import psutil
+import rl_zoo3
+import torch as th
+import yaml
+from stable_baselines3.common.callbacks import BaseCallback
+
+import zoo_plugin
+from sb3_options import ResumableCheckpoint
+from zoo_plugin.config import FOLDER
+
+#: About the shortest that the four games' episodes get. Each episode keeps one more frame, its last.
+EPISODE_LENGTH = 500
+
+
+def resident() -> int:
+    return psutil.Process().memory_info().rss
+
+
+def measure_buffer(algo: str, frames: int) -> None:
+    block = yaml.safe_load((FOLDER / f"{algo}.yml").read_text())["atari"]
+    algorithm: Any = rl_zoo3.ALGOS[algo]
+    model = algorithm(
+        "CnnPolicy", gym.make("FlickeringPong-v0"), buffer_size=frames, policy_kwargs=eval(block["policy_kwargs"])
+    )
+    images = np.random.randint(256, size=(7, 1, 1, 84, 84), dtype=np.uint8)
+    state = tuple(part + 1 for part in model.policy.initial_state(1))
+    before = resident()
+    for step in range(frames):
+        done = np.array([(step + 1) % EPISODE_LENGTH == 0])
+        model.replay_buffer.add(images[step % 7], images[(step + 1) % 7], np.ones(1), np.ones(1), done, [{}], state)
+    print(f"{algo}: {frames:,} frames take {(resident() - before) / 1e9:.3f} GB")
+
+
+class ReportMemory(BaseCallback):
+    def _on_step(self) -> bool:
+        if self.num_timesteps % 20_000 == 0:
+            print(f"step {self.num_timesteps:,}: {resident() / 1e6:.1f} MB", flush=True)
+        return True
+
+
+def measure_run(algo: str) -> None:
+    """200,000 steps after the buffer has filled, with checkpoints, and an update every 64 steps."""
+    algorithm: Any = rl_zoo3.ALGOS[algo]
+    model = algorithm("MlpPolicy", gym.make("CartPole-v1"), buffer_size=20_000, train_freq=64, seed=0)
+    with tempfile.TemporaryDirectory() as folder:
+        model.learn(220_000, [ResumableCheckpoint(folder, 5000), ReportMemory()])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["buffer", "run"])
+    parser.add_argument("--algo", default="svqn")
+    parser.add_argument("--frames", type=int, default=100_000)
+    args = parser.parse_args()
+    th.set_num_threads(1)
+    zoo_plugin.register()
+    if args.what == "buffer":
+        measure_buffer(args.algo, args.frames)
+    else:
+        measure_run(args.algo)
+
+
+if __name__ == "__main__":
+    main()
