@@ -5,7 +5,6 @@ python benchmarks/learning.py --table                      # summarise the resul
 """
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
@@ -14,19 +13,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import cue_recall  # noqa: F401
 import gymnasium as gym
 import numpy as np
 import rl_zoo3
 import rl_zoo3.import_envs
 import torch as th
-from scipy import stats
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.utils import set_random_seed
 
+import cue_recall  # noqa: F401
+import results_file
 import zoo_plugin
 
-RESULTS = Path(__file__).parent / "results" / "learning.jsonl"
+RESULTS = results_file.FOLDER / "learning.jsonl"
 
 
 @dataclass
@@ -94,16 +93,7 @@ def run(name: str, seed: int) -> dict[str, Any]:
     set_random_seed(seed)
     returns, _ = evaluate_policy(model, env, case.episodes, return_episode_rewards=True)
     env.close()
-    return {"case": name, "seed": seed, "steps": case.steps, "seconds": seconds, "returns": np.round(returns, 3).tolist()}
-
-
-def read(path: Path) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
-
-
-def margin(returns: list[float]) -> float:
-    """Half the 95% interval of the mean over episodes."""
-    return stats.t.ppf(0.975, len(returns) - 1) * stats.sem(returns)
+    return {"steps": case.steps, "seconds": seconds, "returns": np.round(returns, 3).tolist()}
 
 
 def print_table(rows: list[dict[str, Any]]) -> None:
@@ -111,7 +101,7 @@ def print_table(rows: list[dict[str, Any]]) -> None:
     for name in CASES:
         if runs := sorted((row for row in rows if row["case"] == name), key=lambda row: row["seed"]):
             means = [np.mean(row["returns"]) for row in runs]
-            each = ", ".join(f"{np.mean(row['returns']):.4g} ± {margin(row['returns']):.2g}" for row in runs)
+            each = ", ".join(results_file.with_margin(row["returns"]) for row in runs)
             seconds = np.mean([row["seconds"] for row in runs])
             print(f"| `{name}` | {runs[0]['steps']:,} | {np.mean(means):.4g} | {each} | {seconds:.0f} |")
 
@@ -127,16 +117,9 @@ def main() -> None:
         parser.error(f"unknown cases {sorted(unknown)}; choose from {list(CASES)}")
     th.set_num_threads(1)
     zoo_plugin.register()
-    args.results.parent.mkdir(parents=True, exist_ok=True)
-    for name in args.cases:
-        for seed in args.seeds:
-            if not any((row["case"], row["seed"]) == (name, seed) for row in read(args.results)):
-                row = run(name, seed)
-                with args.results.open("a") as file:
-                    print(json.dumps(row), file=file)
-                print(f"{name}, seed {seed}: {np.mean(row['returns']):.4g} after {row['seconds']} s", flush=True)
+    results_file.fill(args.results, args.cases, args.seeds, run)
     if args.table:
-        print_table(read(args.results))
+        print_table(results_file.read(args.results))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,18 @@ CartPole-v1:
   train_freq: 2
   policy_kwargs: dict(net_arch=[64, 64])
 
+# untested
+FourRooms-v0:
+  policy: MlpOptionPolicy
+  n_timesteps: 8000
+  learning_starts: 500
+  learning_rate: 2.0e-3
+  batch_size: 64
+  tau: 0.05
+  gamma: 0.9
+  train_freq: 4
+  policy_kwargs: dict(net_arch=dict(pi=[64], qf=[64], option_pi=[64], option_qf=[64]))
+
 # checked
 Pendulum-v1:
   policy: MlpOptionPolicy

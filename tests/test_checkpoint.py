@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch as th
-from helpers import BOX, Counter, Masked, small, weights
 from stable_baselines3 import DQN, PPO, SAC, TD3, HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -23,6 +22,7 @@ from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import zoo_plugin
+from helpers import BOX, Counter, Masked, small, weights
 from sb3_options import SVQN, VMOC, ResumableCheckpoint
 from sb3_options.common.checkpoint import model_state, rows, store
 

@@ -11,9 +11,9 @@ import psutil
 import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
-from helpers import BOX, IMAGE, Counter, Sampled, small
 from stable_baselines3.common import env_checker
 
+from helpers import BOX, IMAGE, Counter, Sampled, small
 from sb3_options import SVQN
 from sb3_options.envs import FlattenNestedObservation, FlickerObservation, PreviousRewardObservation
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from helpers import BOTH, Counter, Sampled, StopAt, small, weights
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
+from helpers import BOTH, Counter, Sampled, StopAt, small, weights
 from sb3_options import SVQN, VMOC
 
 

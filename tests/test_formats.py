@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fixtures import write
-from helpers import IMAGE, Counter, Sampled, small, weights
 from stable_baselines3 import DQN
 
+from fixtures import write
+from helpers import IMAGE, Counter, Sampled, small, weights
 from sb3_options import SVQN, VMOC, ResumableCheckpoint
 from sb3_options.vmoc import policies
 

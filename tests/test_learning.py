@@ -4,11 +4,11 @@ import gymnasium as gym
 import numpy as np
 import popgym  # noqa: F401
 import pytest
-from cue_recall import CueRecall
 from gymnasium import spaces
-from helpers import BOTH, Chain, small
 from stable_baselines3.common.env_util import make_vec_env
 
+from cue_recall import CueRecall
+from helpers import BOTH, Chain, small
 from sb3_options import DSQN, SVQN, VMOC, evaluate_policy
 
 

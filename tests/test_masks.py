@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 import torch as th
-from helpers import BOTH, Masked, randomize, small
 from stable_baselines3.common import evaluation
 from stable_baselines3.common.env_util import make_vec_env
 
+from helpers import BOTH, Masked, randomize, small
 from sb3_options import DRQN, SVQN, VMOC, MaskableEvalCallback, evaluate_policy
 
 

@@ -7,14 +7,14 @@ import subprocess
 import sys
 import time
 
-import kills
 import numpy as np
 import pytest
-from helpers import Counter, small
-from test_checkpoint import At
 
+import kills
+from helpers import Counter, small
 from sb3_options import SVQN, ResumableCheckpoint
 from sb3_options.common.checkpoint import store
+from test_checkpoint import At
 
 
 def test_a_run_killed_again_and_again_keeps_every_checkpointed_transition(tmp_path):

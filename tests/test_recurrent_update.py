@@ -5,11 +5,11 @@ import copy
 import numpy as np
 import pytest
 import torch as th
-from helpers import BOX, Counter, randomize, small
 from pytest import approx
 from stable_baselines3.common.noise import NormalActionNoise
 from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
 
+from helpers import BOX, Counter, randomize, small
 from sb3_options import DRQN, SVQN
 from sb3_options.recurrent.gru import unroll_gru
 from sb3_options.recurrent.update import actor_critic_losses, soft_q_losses, unroll

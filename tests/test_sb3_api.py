@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from helpers import BOTH, BOX, IMAGE, Counter, Sampled, randomize, small, weights
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -17,6 +16,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import SubprocVecEnv
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from helpers import BOTH, BOX, IMAGE, Counter, Sampled, randomize, small, weights
 from sb3_options import ADRQN, DRQN, DSQN, SVQN, VMOC, RecurrentSAC
 
 OBSERVATIONS = {

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import BOTH, BOX, IMAGE, Counter, Sampled, small
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 
+from helpers import BOTH, BOX, IMAGE, Counter, Sampled, small
 from sb3_options import DRQN, DSQN, SVQN, VMOC, RecurrentSAC
 from sb3_options.common.checks import argument_names
 
@@ -55,6 +55,7 @@ OWN = {
         ("target_duration", 0.5),
         ("mi_form", "f"),
         ("option_target", "old"),
+        ("freeze_options", "yes"),
     ],
     SVQN: [
         ("sequence_length", 0),

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from helpers import BOX, Counter, randomize, small
 from pytest import approx
 from torch import tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
+from helpers import BOX, Counter, randomize, small
 from sb3_options import VMOC
 from sb3_options.vmoc import MlpOptionPolicy
 from sb3_options.vmoc.buffer import OptionSamples

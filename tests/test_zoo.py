@@ -11,10 +11,10 @@ import optuna
 import pytest
 import rl_zoo3
 import yaml
-from helpers import BOX, Counter
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 
 import zoo_plugin
+from helpers import BOX, Counter
 from sb3_options import SVQN, VMOC
 from zoo_plugin import cli, lenient_yaml
 from zoo_plugin.blocks import check_block

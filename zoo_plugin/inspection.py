@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_options import SVQN, evaluate_policy
-from sb3_options.analysis import memory
+from sb3_options import SVQN, VMOC, evaluate_policy
+from sb3_options.analysis import memory, option_figures, option_report
 from sb3_options.common import checks
+from sb3_options.envs.four_rooms import FourRoomsEnv
 from sb3_options.svqn import MlpPolicy
-from zoo_plugin.registration import ALGORITHMS
 from zoo_plugin.runs import SavedRun
 
 
@@ -41,18 +41,37 @@ def _visibility(run: SavedRun, model: SVQN, args: argparse.Namespace, output: Pa
     print(f"Wrote {output / 'visibility.png'} and {output / 'visibility.csv'}")
 
 
+def _options(run: SavedRun, model: VMOC, args: argparse.Namespace, output: Path) -> None:
+    with closing(run.make_env(args.seed, **({"render_mode": "rgb_array"} if args.clip else {}))) as env:
+        report = option_report(model, env, n_episodes=args.episodes, seed=args.seed, render=args.clip)
+        print(f"Shares of the steps: {report.usage.round(2).tolist()}. Mean duration: {report.mean_duration:.1f} steps.")
+        print(f"Return: {report.returns.mean():.2f}, and {report.random_returns.mean():.2f} with random options.")
+        option_figures.draw_options(report, output / "options.png")
+        print(f"Wrote {output / 'options.png'}")
+        if args.clip:
+            option_figures.write_clip(report, output / "clip.gif", env.metadata.get("render_fps", 20))
+            print(f"Wrote {output / 'clip.gif'}")
+        task = env.get_attr("unwrapped")[0]
+        if isinstance(task, FourRoomsEnv) and env.observation_space == task.observation_space:
+            option_figures.draw_four_rooms(model, task, output / "four_rooms.png")
+            print(f"Wrote {output / 'four_rooms.png'}")
+
+
 def inspect(args: argparse.Namespace) -> None:
-    for name, minimum in (("episodes", 1), ("steps", 1), ("seed", 0)):
-        checks.whole(minimum)(f"--{name}", getattr(args, name))
-    for probability in args.probabilities:
-        checks.number(0, 1)("--probabilities", probability)
     run = SavedRun(args.run)
-    recurrent = [name for name, algorithm in ALGORITHMS.items() if issubclass(algorithm, SVQN)]
-    if run.algo not in recurrent:
-        raise ValueError(f"{args.run} is a run of {run.algo}. inspect draws runs of {', '.join(recurrent)}.")
+    for name in ("steps", "probabilities") if run.algo == "vmoc" else ("clip",):
+        if getattr(args, name) not in (None, False):
+            raise ValueError(f"--{name} does not apply to a run of {run.algo}. Leave it out.")
+    args.steps = checks.whole(1)("--steps", 40 if args.steps is None else args.steps)
+    args.probabilities = [checks.number(0, 1)("--probabilities", p) for p in args.probabilities or np.arange(1, 11) / 10]
+    checks.whole(1)("--episodes", args.episodes)
+    checks.whole(0)("--seed", args.seed)
     model = run.load_model(args.device)
     output = args.output or run.folder / "inspect"
     output.mkdir(parents=True, exist_ok=True)
     set_random_seed(args.seed)
-    _reconstruction(run, model, args, output)
-    _visibility(run, model, args, output)
+    if isinstance(model, VMOC):
+        _options(run, model, args, output)
+    else:
+        _reconstruction(run, model, args, output)
+        _visibility(run, model, args, output)

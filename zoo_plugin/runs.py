@@ -12,6 +12,16 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_options.envs import FlickerObservation
 from zoo_plugin.blocks import entries
+from zoo_plugin.registration import ALGORITHMS
+
+
+def _with_flicker(env_wrapper: Any, probability: float) -> list[dict[Any, Any]]:
+    """A block's wrappers with our flicker: in place of the block's own, or else last."""
+    wrappers = entries(env_wrapper)
+    own = [index for index, (name, _) in enumerate(wrappers) if FlickerObservation.__name__ in str(name)]
+    index, arguments = (own[0], wrappers.pop(own[0])[1]) if own else (len(wrappers), {})
+    wrappers.insert(index, (FlickerObservation, {**arguments, "probability": probability}))
+    return [{name: arguments} for name, arguments in wrappers]
 
 
 class SavedRun:
@@ -26,6 +36,8 @@ class SavedRun:
         # The zoo writes Python tags, and reads them back like this. The model beside them is a pickle anyway.
         self._arguments = yaml.load(records[0].read_text(), yaml.UnsafeLoader)
         self.algo: str = self._arguments["algo"]
+        if self.algo not in ALGORITHMS:
+            raise ValueError(f"{path} is a run of {self.algo}. This command takes runs of {', '.join(ALGORITHMS)}.")
         self.env_id: str = self._arguments["env"]
         candidates = [path, self.folder / f"{self._records.name}.zip", self.folder / "checkpoint" / "model.zip"]
         found = [file for file in [*candidates, self.folder / "best_model.zip"] if file.is_file()]
@@ -43,17 +55,14 @@ class SavedRun:
     def load_model(self, device: str) -> Any:
         return rl_zoo3.ALGOS[self.algo].load(self.model_path, device=device)
 
-    def make_env(self, seed: int, visibility: float) -> VecEnv:
-        """The run's env, showing each observation with probability ``visibility`` instead of any flicker of its own."""
+    def make_env(self, seed: int, visibility: float | None = None, **extra_kwargs: Any) -> VecEnv:
+        """The run's env. With ``visibility``, it shows observations with that probability instead of its own."""
         hyperparams, statistics = rl_zoo3.get_saved_hyperparams(str(self._records), test_mode=True)
-        env_kwargs = dict(self._arguments["env_kwargs"] or hyperparams.get("env_kwargs", {}))
-        if str(gym.spec(self.env_id).entry_point).startswith("sb3_options.envs.atari"):
-            env_kwargs["flicker_probability"] = 0.0
-        wrappers = entries(hyperparams.get("env_wrapper"))
-        own = [index for index, (name, _) in enumerate(wrappers) if FlickerObservation.__name__ in str(name)]
-        index, arguments = (own[0], wrappers.pop(own[0])[1]) if own else (len(wrappers), {})
-        wrappers.insert(index, (FlickerObservation, {**arguments, "probability": 1 - visibility}))
-        hyperparams["env_wrapper"] = [{name: arguments} for name, arguments in wrappers]
+        env_kwargs = {**(self._arguments["env_kwargs"] or hyperparams.get("env_kwargs", {})), **extra_kwargs}
+        if visibility is not None:
+            if str(gym.spec(self.env_id).entry_point).startswith("sb3_options.envs.atari"):
+                env_kwargs["flicker_probability"] = 0.0
+            hyperparams["env_wrapper"] = _with_flicker(hyperparams.get("env_wrapper"), 1 - visibility)
         return rl_zoo3.create_test_env(
             self.env_id, stats_path=statistics, seed=seed, should_render=False, hyperparams=hyperparams, env_kwargs=env_kwargs
         )

@@ -1,4 +1,4 @@
-"""Wrappers for any env, and the SVQN paper's seven tasks. Importing this registers their ids and loads no game engine."""
+"""Wrappers for any env, and our tasks. Importing this registers their ids and loads no game engine."""
 
 import gymnasium as gym
 
@@ -12,3 +12,5 @@ for _game in ("Pong", "ChopperCommand", "DoubleDunk", "Asteroids"):
 
 for _task in ("HealthGather", "HealthGatherPoison", "DefendCenter"):
     gym.register(f"Doom{_task}-v0", "sb3_options.envs.doom:DoomEnv", kwargs={"task": _task})
+
+gym.register("FourRooms-v0", "sb3_options.envs.four_rooms:FourRoomsEnv", max_episode_steps=100)

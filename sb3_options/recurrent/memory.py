@@ -2,6 +2,7 @@
 
 import torch as th
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from sb3_options.recurrent.gru import unroll_gru
 
@@ -24,6 +25,8 @@ class Memory(nn.Module):
 
     def forward(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """(time, batch, inputs) and (batch, state) to the outputs (time, batch, hidden) and the last state."""
+        if th.compiler.is_exporting() and self.state_size:
+            return self._exportable_step(inputs[0], state)
         if isinstance(self.core, nn.GRU):
             if inputs.is_cpu and th.is_grad_enabled():
                 outputs = unroll_gru(self.core, inputs, state)
@@ -34,6 +37,21 @@ class Memory(nn.Module):
             outputs, last = self.core(inputs, tuple(part.contiguous() for part in state[None].chunk(2, dim=-1)))
             return outputs, th.cat(last, dim=-1)[0]
         return self.core(inputs), state
+
+    def _exportable_step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One step as plain arithmetic. Torch's recurrent layers would fix the number of envs in an exported graph."""
+        input_weight, state_weight, input_bias, state_bias = self.core.parameters()
+        from_inputs = F.linear(inputs, input_weight, input_bias)
+        from_state = F.linear(state[:, : self.hidden_size], state_weight, state_bias)
+        if isinstance(self.core, nn.GRU):
+            reset, update, _ = (from_inputs + from_state).sigmoid().chunk(3, dim=-1)
+            candidate = (from_inputs + reset.repeat(1, 3) * from_state)[:, 2 * self.hidden_size :].tanh()
+            output = candidate + update * (state - candidate)
+            return output[None], output
+        write, keep, candidate, show = (from_inputs + from_state).chunk(4, dim=-1)
+        cell = keep.sigmoid() * state[:, self.hidden_size :] + write.sigmoid() * candidate.tanh()
+        output = show.sigmoid() * cell.tanh()
+        return output[None], th.cat([output, cell], dim=-1)
 
     @th.no_grad()
     def burn_in(self, inputs: Tensor, mask: Tensor, state: Tensor) -> Tensor:

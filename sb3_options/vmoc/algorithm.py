@@ -14,6 +14,7 @@ from torch import Tensor
 
 from sb3_options.common import checks, settings
 from sb3_options.common.algorithm import StatefulAlgorithm
+from sb3_options.common.files import PathOrFile
 from sb3_options.common.policy import State
 from sb3_options.vmoc.buffer import OptionReplayBuffer, OptionSamples
 from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
@@ -53,6 +54,7 @@ class VMOC(StatefulAlgorithm):
     :param target_duration: The mean length of an option, in steps, that a tuned ``switch_cost`` aims at; ``"auto"`` is 8.
     :param mi_form: ``"information"`` for I(option; state, action), or ``"posterior"`` for the paper's ``f``.
     :param option_target: Teach the option critic from a ``"fresh"`` action, or the ``"replayed"`` one as in the paper.
+    :param freeze_options: Keep what each option does, and learn only which one to run. See :meth:`load_options`.
     :param max_grad_norm: Clip the gradient's norm to this, or ``None``.
     :param use_sde: gSDE is not supported; nor are ``sde_sample_freq`` and ``use_sde_at_warmup``.
     :param stats_window_size: The number of episodes that the logged means cover.
@@ -81,6 +83,7 @@ class VMOC(StatefulAlgorithm):
         "target_duration": checks.auto_or(checks.number(1)),
         "mi_form": checks.choice("information", "posterior"),
         "option_target": checks.choice("fresh", "replayed"),
+        "freeze_options": checks.flag,
     }
     _policy_settings = ("n_options", "ent_coef", "option_ent_coef", "mi_coef", "switch_cost")
     _structural_settings = ("n_options",)
@@ -117,6 +120,7 @@ class VMOC(StatefulAlgorithm):
         target_duration: float | str = "auto",
         mi_form: str = "information",
         option_target: str = "fresh",
+        freeze_options: bool = False,
         max_grad_norm: float | None = None,
         use_sde: bool = False,
         sde_sample_freq: int = -1,
@@ -167,6 +171,7 @@ class VMOC(StatefulAlgorithm):
         self.target_duration = target_duration
         self.mi_form = mi_form
         self.option_target = option_target
+        self.freeze_options = freeze_options
         if _init_setup_model:
             self._setup_model()
 
@@ -174,11 +179,15 @@ class VMOC(StatefulAlgorithm):
         super()._check_settings()
         settings.check_target("target_option_entropy", self.target_option_entropy, "option_ent_coef", self.option_ent_coef)
         settings.check_target("target_duration", self.target_duration, "switch_cost", self.switch_cost)
+        if self.freeze_options and self.target_entropy != "auto":
+            raise ValueError(f"target_entropy={self.target_entropy} has no effect with freeze_options=True. Leave it out.")
         if not isinstance(self.target_option_entropy, str):
             checks.number(0, math.log(self.n_options))("target_option_entropy", self.target_option_entropy)
 
     def _setup_model(self) -> None:
         super()._setup_model()
+        if self.freeze_options:
+            self.policy.freeze_options()
         if not hasattr(self, "_option_usage"):
             self._option_usage = np.full(self.n_options, 1 / self.n_options)
             self._switch_rate = self._objective().target_switch_rate
@@ -196,7 +205,7 @@ class VMOC(StatefulAlgorithm):
     def _losses(self, batch: OptionSamples, update_normalizer: bool) -> tuple[Tensor, dict[str, Tensor]]:
         policy = self.policy
         policy.reward_scale.update(batch.rewards)
-        if update_normalizer:
+        if update_normalizer and not self.freeze_options:
             policy.preprocessor.update(batch.observations)
         # A floor under the shares bounds the bonus for an option that has fallen out of use.
         recent = policy.to_tensor(np.append(0.99 * self._option_usage + 0.01 / self.n_options, self._switch_rate).astype("f"))
@@ -230,6 +239,27 @@ class VMOC(StatefulAlgorithm):
         """
         return self.policy.predict(observation, state, episode_start, deterministic, action_masks, option)
 
+    def load_options(self, source: "VMOC | PathOrFile") -> "VMOC":
+        """Take over another model's options: its embeddings, its action policy, and how it reads observations.
+
+        The option policy and the critics, which belong to a task, stay as they are.
+
+        :param source: A model or a saved one, with the same spaces, ``n_options`` and action policy's sizes.
+        :return: This model.
+        """
+        donor = source if isinstance(source, VMOC) else _load_quietly(source, self.device)
+        for name in ("observation_space", "action_space", "n_options"):
+            if getattr(donor, name) != getattr(self, name):
+                raise ValueError(f"The options have {name}={getattr(donor, name)}. Build this model with the same.")
+        self.policy.copy_options(donor.policy)
+        return self
+
     def option_values(self, observation: Any) -> np.ndarray:
         """Each option's soft value, in units of return: (options,), or (envs, options) for a batch."""
         return self.policy.option_values(observation)
+
+
+def _load_quietly(path: PathOrFile, device: th.device) -> VMOC:
+    """Load a model without reseeding or advancing the generators of the run in progress."""
+    with th.random.fork_rng(devices=[]):
+        return VMOC.load(path, device=device, seed=None)

@@ -84,6 +84,29 @@ class MlpOptionPolicy(StatefulPolicy):
         self.action_critic_target = self._make_target(self.action_critic)
         self.option_critic_target = self._make_target(self.option_critic)
 
+    def _option_state(self) -> dict[str, Tensor]:
+        """The parameters and statistics that decide what each option does."""
+        owners = ("embeddings", "actor", "features_extractor", "preprocessor", "temperature")
+        return {name: value for name, value in self.state_dict(keep_vars=True).items() if name.partition(".")[0] in owners}
+
+    def freeze_options(self) -> None:
+        """Stop everything that decides what an option does from learning."""
+        for value in self._option_state().values():
+            value.requires_grad_(False)
+        # In training mode, layers such as BatchNorm would go on changing.
+        self._extractors.remove(self.features_extractor.eval())
+
+    def copy_options(self, donor: "MlpOptionPolicy") -> None:
+        """Take over ``donor``'s options."""
+        ours, theirs = ({name: value.shape for name, value in policy._option_state().items()} for policy in (self, donor))
+        if ours != theirs or self.activation_fn is not donor.activation_fn:
+            raise ValueError(
+                f"The options have net_arch['pi']={donor.net_arch['pi']}, embedding_dim={donor.embedding_dim}, "
+                f"{donor.activation_fn.__name__}, normalize_observations={donor.normalize_observations} and a "
+                f"{donor.features_extractor_class.__name__}. Build this model with the same policy_kwargs."
+            )
+        self.load_state_dict(donor._option_state(), strict=False)
+
     def initial_state(self, n_envs: int) -> State:
         return (np.full(n_envs, NO_OPTION, dtype=np.int64),)
 

@@ -1,0 +1,49 @@
+"""Whether VMOC's options are used, last, differ and matter, at the defaults after 50,000 steps.
+
+python benchmarks/options.py Hopper-v5 Hopper-v5/1    # "/1" is the same agent with one option
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import torch as th
+
+import results_file
+from sb3_options import VMOC
+from sb3_options.analysis import option_report
+
+
+def run(case: str, seed: int) -> dict[str, Any]:
+    env_id, _, n_options = case.partition("/")
+    model = VMOC("MlpOptionPolicy", gym.make(env_id), n_options=int(n_options or 4), seed=seed).learn(50_000)
+    report = option_report(model, gym.make(env_id), n_episodes=5, seed=10_000 + seed)
+    return {
+        "usage": report.usage.round(3).tolist(),
+        "duration": round(report.mean_duration, 1),
+        "action_spread": round(report.action_spread, 3),
+        "returns": report.returns.round().tolist(),
+        "random_returns": report.random_returns.round().tolist(),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--results", type=Path, default=results_file.FOLDER / "options.jsonl")
+    args = parser.parse_args()
+    th.set_num_threads(1)
+    results_file.fill(args.results, args.cases, args.seeds, run)
+    print("| Task | Seed | Shares | Duration | Action spread | Return | With random options |\n|---|---|---|---|---|---|---|")
+    for row in sorted(results_file.read(args.results), key=lambda row: (row["case"], row["seed"])):
+        shares = ", ".join(f"{share:.0%}" for share in row["usage"])
+        returns = [results_file.with_margin(row[key]) for key in ("returns", "random_returns")]
+        print(
+            f"| {row['case']} | {row['seed']} | {shares} | {row['duration']} | {row['action_spread']} | {' | '.join(returns)} |"
+        )
+
+
+if __name__ == "__main__":
+    main()

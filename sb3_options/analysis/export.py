@@ -1,0 +1,111 @@
+"""A policy as one ONNX step."""
+
+import copy
+import logging
+import os
+import warnings
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import Tensor, nn
+
+from sb3_options.common.files import atomic_write
+from sb3_options.common.masks import has_masks
+from sb3_options.common.policy import StatefulPolicy
+from sb3_options.common.spaces import join, parts
+from sb3_options.envs.extras import require
+
+
+class _Step(nn.Module):
+    """``predict(deterministic=True)`` on tensors: the observation's parts, the state, ``episode_start``, any masks."""
+
+    def __init__(self, policy: StatefulPolicy, normalizer: VecNormalize | None) -> None:
+        super().__init__()
+        self.policy = policy
+        self.initial = [th.as_tensor(part) for part in policy.initial_state(1)]
+        self.statistics = {}
+        if normalizer is not None and normalizer.norm_obs:
+            for key, moments in parts(normalizer.obs_rms).items():
+                mean, std = th.tensor(moments.mean).float(), th.tensor(np.sqrt(moments.var + normalizer.epsilon)).float()
+                self.statistics[key] = (mean, std, float(normalizer.clip_obs))
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        policy, space = self.policy, self.policy.action_space
+        observation = dict(zip(policy.layout.parts, inputs, strict=False))
+        *state, episode_start = inputs[len(observation) : len(observation) + len(self.initial) + 1]
+        masks = inputs[-1] if inputs[-1] is not episode_start else None
+        for key, (mean, std, bound) in self.statistics.items():
+            observation[key] = ((observation[key].float() - mean) / std).clamp(-bound, bound)
+        state = [
+            th.where(episode_start.reshape(-1, *[1] * (part.dim() - 1)), initial, part)
+            for initial, part in zip(self.initial, state, strict=True)
+        ]
+        actions, next_state = policy.step(join(observation, policy.observation_space), tuple(state), True, masks)
+        if isinstance(space, spaces.Discrete):
+            return actions + int(space.start), *next_state
+        assert isinstance(space, spaces.Box)
+        low, high = th.tensor(space.low).float(), th.tensor(space.high).float()
+        return (low + 0.5 * (actions.reshape(-1, *space.shape) + 1) * (high - low)).clamp(low, high), *next_state
+
+
+def export_onnx(
+    model: BaseAlgorithm | StatefulPolicy,
+    path: str | os.PathLike[str],
+    *,
+    vec_normalize: VecNormalize | None = None,
+    action_masks: bool | None = None,
+) -> None:
+    """Write one deterministic step of a model as an ONNX file, for any number of envs, normalisation included.
+
+    The inputs are ``observation`` (or ``observation_<key>`` for each part; images channels first), ``state_0`` and so
+    on, ``episode_start``, and perhaps ``action_masks``. The outputs are ``action``, and ``next_state_0`` and so on.
+    Where ``episode_start`` is true, the state that is fed in does not matter.
+
+    :param model: One of this package's models or policies.
+    :param path: The file to write.
+    :param vec_normalize: The ``VecNormalize`` that the model was trained with. By default that of the model's env.
+    :param action_masks: Whether the step takes action masks. By default, if the model's env has them.
+    """
+    require("onnxscript", "export")
+    policy = model.policy if isinstance(model, BaseAlgorithm) else model
+    if not isinstance(policy, StatefulPolicy):
+        raise ValueError(f"export_onnx takes this package's models, not {type(model).__name__}. See SB3's guide to exporting.")
+    if isinstance(model, BaseAlgorithm):
+        vec_normalize = vec_normalize or model.get_vec_normalize_env()
+        action_masks = (model.env is not None and has_masks(model.env)) if action_masks is None else action_masks
+    if action_masks and not policy.discrete:
+        raise ValueError(f"action_masks needs Discrete actions, not {policy.action_space}. Leave it out.")
+
+    layout, n_envs = policy.layout, 2
+    prefix = "observation_" * isinstance(policy.observation_space, spaces.Dict | spaces.Tuple)
+    states = {f"state_{index}": part for index, part in enumerate(policy.initial_state(n_envs))}
+    inputs = {prefix + key: np.zeros((n_envs, *shape), layout.dtypes[key]) for key, shape in layout.shapes.items()}
+    inputs |= states | {"episode_start": np.zeros(n_envs, bool)}
+    if action_masks:
+        inputs["action_masks"] = np.ones((n_envs, policy.action_size), bool)
+
+    step = _Step(copy.deepcopy(policy).cpu(), vec_normalize).eval()
+    logger = logging.getLogger("torch.onnx")
+    level = logger.level
+    # The exporter reports on its own internals, about which a user can do nothing.
+    with th.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        logger.setLevel(logging.ERROR)
+        try:
+            program = th.onnx.export(
+                step,
+                tuple(map(th.as_tensor, inputs.values())),
+                input_names=list(inputs),
+                output_names=["action", *(f"next_{name}" for name in states)],
+                dynamic_shapes={"inputs": tuple({0: th.export.Dim.DYNAMIC} for _ in inputs)},
+                dynamo=True,
+                verbose=False,
+            )
+        finally:
+            logger.setLevel(level)
+    assert program is not None
+    with atomic_write(path) as file:
+        file.write(program.model_proto.SerializeToString())
