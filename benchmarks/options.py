@@ -40,9 +40,7 @@ def main() -> None:
     for row in sorted(results_file.read(args.results), key=lambda row: (row["case"], row["seed"])):
         shares = ", ".join(f"{share:.0%}" for share in row["usage"])
         returns = [results_file.with_margin(row[key]) for key in ("returns", "random_returns")]
-        print(
-            f"| {row['case']} | {row['seed']} | {shares} | {row['duration']} | {row['action_spread']} | {' | '.join(returns)} |"
-        )
+        print("", row["case"], row["seed"], shares, row["duration"], row["action_spread"], *returns, "", sep=" | ")
 
 
 if __name__ == "__main__":

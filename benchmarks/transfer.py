@@ -19,7 +19,7 @@ from sb3_options import VMOC
 from sb3_options.envs.four_rooms import MOVES, FourRoomsEnv
 from zoo_plugin.config import FOLDER
 
-FIRST_GOAL, FIRST_STEPS, LIMIT = (7, 9), 8000, 20_000
+FIRST_GOAL, FIRST_STEPS, LIMIT = (7, 9), 8000, 10_000
 #: A task is solved once the deterministic agent reaches the goal, within the time limit, from this share of the cells.
 SOLVED = 0.95
 

@@ -88,7 +88,7 @@ def test_another_algorithm_s_or_env_s_files_are_refused():
         VMOC.load(VERSION_1 / "svqn" / "model.zip")
     with pytest.raises(ValueError, match=r"lacks .*options"):
         small(VMOC, Counter()).load_replay_buffer(VERSION_1 / "svqn" / "buffer.pkl")
-    with pytest.raises(ValueError, match="the model needs uint8"):
+    with pytest.raises(ValueError, match=r"the model needs Box\(1, 36, 36\)"):
         small(SVQN, Sampled(IMAGE)).load_replay_buffer(VERSION_1 / "svqn" / "buffer.pkl")
     with pytest.raises(ValueError, match="not a saved policy"):
         type(small(SVQN, Counter()).policy).load(VERSION_1 / "svqn" / "model.zip")

@@ -16,7 +16,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import SubprocVecEnv
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from helpers import BOTH, BOX, IMAGE, Counter, Sampled, randomize, small, weights
+from helpers import BOTH, BOX, IMAGE, Counter, Masked, Sampled, randomize, small, weights
 from sb3_options import ADRQN, DRQN, DSQN, SVQN, VMOC, RecurrentSAC
 
 OBSERVATIONS = {
@@ -213,6 +213,22 @@ def test_drqn_is_greedy_but_for_its_exploration_rate():
     observations = np.ones((6000, 2), np.float32)
     best = model.q_values(observations[0]).argmax()
     assert np.mean(model.predict(observations)[0] != best) == pytest.approx(0.3 * 2 / 3, abs=0.02)
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+@pytest.mark.parametrize("make_env", [Masked, lambda: Sampled(OBSERVATIONS["dict"], BOX)], ids=["masks", "dict"])
+def test_an_update_stays_on_its_device_and_a_buffer_file_has_none(algorithm, make_env, tmp_path):
+    """Torch's meta device holds no numbers: reading one back, or mixing in a CPU tensor, raises."""
+    model = small(algorithm, make_env(), **({"burn_in": 2} if algorithm is SVQN else {})).learn(20)
+    model.policy.to("meta")._finish(model.lr_schedule)
+    model.replay_buffer.device = th.device("meta")
+    loss, metrics = model._losses(model.replay_buffer.sample(8), True)
+    loss.backward()
+    assert all(value.is_meta for value in metrics.values())
+    model.save_replay_buffer(tmp_path / "buffer")
+    on_cpu = small(algorithm, make_env())
+    on_cpu.load_replay_buffer(tmp_path / "buffer")
+    assert on_cpu.learn(24)._n_updates == 1 and on_cpu.replay_buffer.size() == 44
 
 
 @pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")

@@ -226,6 +226,14 @@ def test_inspect_explains_a_wrong_folder(tmp_path):
         cli.main(["inspect", str(tmp_path)])
 
 
+@pytest.mark.parametrize("switch", ["", "1"])
+def test_registering_by_hand_works_with_or_without_the_hook(switch, tmp_path):
+    script = "import zoo_plugin; zoo_plugin.register(); import rl_zoo3; assert 'svqn' in rl_zoo3.ALGOS"
+    environment = os.environ | {"SB3_OPTIONS_NO_ZOO_HOOK": switch}
+    result = subprocess.run([sys.executable, "-c", script], env=environment, cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0 and "could not register" not in result.stderr
+
+
 def test_registering_again_changes_nothing():
     manager = rl_zoo3.exp_manager.ExperimentManager
     method = manager.read_hyperparameters

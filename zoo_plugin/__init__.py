@@ -11,6 +11,9 @@ def register() -> None:
 
     This happens by itself when ``rl_zoo3`` is imported, unless ``SB3_OPTIONS_NO_ZOO_HOOK`` is set.
     """
+    # Importing the zoo may call this function through the hook, which must not find our modules half-imported.
+    import rl_zoo3  # noqa: F401
+
     from zoo_plugin.registration import register_all
 
     register_all()

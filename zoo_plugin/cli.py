@@ -27,11 +27,11 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     args = _parser().parse_args(arguments)
+    zoo_plugin.register()
     # Imported late, so that --help need not wait for torch.
     from zoo_plugin.exporting import export
     from zoo_plugin.inspection import inspect
 
-    zoo_plugin.register()
     try:
         {"inspect": inspect, "export": export}[args.command](args)
     except (ValueError, OSError, ImportError) as error:

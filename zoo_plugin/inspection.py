@@ -42,14 +42,14 @@ def _visibility(run: SavedRun, model: SVQN, args: argparse.Namespace, output: Pa
 
 
 def _options(run: SavedRun, model: VMOC, args: argparse.Namespace, output: Path) -> None:
-    with closing(run.make_env(args.seed, **({"render_mode": "rgb_array"} if args.clip else {}))) as env:
+    with closing(run.make_env(args.seed, None, **({"render_mode": "rgb_array"} if args.clip else {}))) as env:
         report = option_report(model, env, n_episodes=args.episodes, seed=args.seed, render=args.clip)
         print(f"Shares of the steps: {report.usage.round(2).tolist()}. Mean duration: {report.mean_duration:.1f} steps.")
         print(f"Return: {report.returns.mean():.2f}, and {report.random_returns.mean():.2f} with random options.")
         option_figures.draw_options(report, output / "options.png")
         print(f"Wrote {output / 'options.png'}")
         if args.clip:
-            option_figures.write_clip(report, output / "clip.gif", env.metadata.get("render_fps", 20))
+            option_figures.write_clip(report, output / "clip.gif", env.get_attr("metadata")[0].get("render_fps", 20))
             print(f"Wrote {output / 'clip.gif'}")
         task = env.get_attr("unwrapped")[0]
         if isinstance(task, FourRoomsEnv) and env.observation_space == task.observation_space:

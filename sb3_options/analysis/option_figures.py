@@ -60,7 +60,7 @@ def draw_options(report: OptionReport, path: Path) -> None:
     _draw_table(panels["M"], chances, title="Transitions", xlabel="next option", ylabel="option")
     longest = max(durations.max(initial=1) for durations in report.durations)
     bins = np.arange(0.5, longest + 1, math.ceil(longest / 30)).tolist()
-    panels["D"].hist(report.durations, [*bins, 2 * bins[-1] - bins[-2]], stacked=True, color=colors)
+    panels["D"].hist(report.durations, [*bins, 2 * bins[-1] - bins[-2]], stacked=True, color=colors.tolist())
     panels["D"].set(title=f"Durations (mean {report.mean_duration:.1f} steps)", xlabel="steps", ylabel="stretches")
     _draw_table(panels["A"], report.mean_actions, True, title="Mean action when forced", xlabel="action", ylabel="option")
     returns = np.vstack([report.returns, report.random_returns, report.forced_returns])

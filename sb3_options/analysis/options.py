@@ -60,7 +60,8 @@ def _play(model: VMOC, env: VecEnv, seed: int, choose: Callable[[], int] | None 
     """One episode, with the model's own options or with those of ``choose``."""
     env.seed(seed)
     observation: Any = env.reset()
-    state, done, total, options, actions, frames = None, False, 0.0, [], [], []
+    state, done, total, options, actions = None, False, 0.0, [], []
+    frames: list[np.ndarray] = []
     while not done:
         if render and len(frames) < _CLIP_FRAMES:
             frames.append(np.asarray(env.get_images()[0]))

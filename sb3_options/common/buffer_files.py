@@ -6,6 +6,7 @@ import numpy as np
 
 from sb3_options.common.buffer import EpisodeBuffer
 from sb3_options.common.files import Archive, PathOrFile, atomic_write, find_file, read_archive, write_archive
+from sb3_options.common.spaces import describe_space
 
 FORMAT = "replay buffer"
 FORMAT_VERSION = 1
@@ -27,6 +28,11 @@ def read_final_frames(buffer: EpisodeBuffer, archive: Archive) -> None:
         buffer.final_frames[row, env] = {name: np.array(values[index]) for name, values in arrays.items()}
 
 
+def _describe_spaces(buffer: EpisodeBuffer) -> dict[str, str]:
+    named = {f"observations/{key}": part for key, part in buffer.layout.parts.items()} | {"actions": buffer.action_space}
+    return {name: describe_space(space) for name, space in named.items()}
+
+
 def save_buffer(buffer: EpisodeBuffer, path: PathOrFile) -> None:
     """Write the filled rows straight from the buffer's memory."""
     header = {
@@ -38,6 +44,7 @@ def save_buffer(buffer: EpisodeBuffer, path: PathOrFile) -> None:
         "full": buffer.full,
         "masked": buffer.masked,
         "columns": sorted(buffer.columns),
+        "spaces": _describe_spaces(buffer),
     }
     arrays = {name: column[: buffer.size()] for name, column in buffer.columns.items()}
     with atomic_write(path, ".pkl") as file:
@@ -55,6 +62,11 @@ def load_buffer(path: PathOrFile, make_buffer: Callable[[int, int], EpisodeBuffe
             raise ValueError(
                 f"The buffer in {path} lacks {sorted(missing)}. Load it into the algorithm and the spaces that saved it."
             )
+        for name, space in _describe_spaces(buffer).items():
+            if header["spaces"][name] != space:
+                raise ValueError(
+                    f"The buffer in {path} has {name} from {header['spaces'][name]}, but the model needs {space}."
+                )
         buffer.pos, buffer.full = header["pos"], header["full"]
         for name, column in buffer.columns.items():
             archive.read_into(name, column[: buffer.size()])

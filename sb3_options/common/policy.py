@@ -96,7 +96,7 @@ class StatefulPolicy(BasePolicy):
         self.action_size = action_size(action_space)
         self.preprocessor = Preprocessor(layout, normalize_images, normalize_observations)
         self.reward_scale = RewardScale()
-        self._extractors: list[nn.Module] = []
+        self._mode_dependent: list[nn.Module] = []
         self._target_pairs: list[tuple[nn.Module, nn.Module]] = []
 
     def _choose_extractor(self, layout: ObservationLayout) -> type[BaseFeaturesExtractor]:
@@ -118,7 +118,7 @@ class StatefulPolicy(BasePolicy):
                         f"{_SMALLEST_IMAGE} pixels a side. Use gymnasium.wrappers.ResizeObservation or FlattenObservation."
                     )
         extractor = self.features_extractor_class(space, **self.features_extractor_kwargs)
-        self._extractors.append(extractor)
+        self._mode_dependent.append(extractor)
         return extractor
 
     def _make_target(self, network: nn.Module) -> Any:
@@ -160,10 +160,10 @@ class StatefulPolicy(BasePolicy):
         return self.reward_scale() * _VALUE_UNIT
 
     def set_training_mode(self, mode: bool) -> None:
-        # SB3 calls this twice a step. Only a user's features extractor can hold layers that depend on the mode.
+        # SB3 calls this twice a step. Few modules depend on the mode, so only those are told.
         self.training = mode
-        for extractor in self._extractors:
-            extractor.train(mode)
+        for module in self._mode_dependent:
+            module.train(mode)
 
     @abstractmethod
     def initial_state(self, n_envs: int) -> State:

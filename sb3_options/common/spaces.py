@@ -1,5 +1,6 @@
 """Observation and action spaces: which ones work, and one layout for all of them."""
 
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -93,6 +94,18 @@ def _channels_first(space: spaces.Space) -> spaces.Space:
 def action_size(space: spaces.Space) -> int:
     """The number of discrete actions, or of a continuous action's dimensions."""
     return int(spaces.flatdim(space))
+
+
+def describe_space(space: spaces.Space) -> str:
+    """A simple space in words that are stored in files, and so must not change with Gymnasium's version."""
+    if isinstance(space, spaces.Discrete):
+        return f"Discrete({space.n}, start={space.start})"
+    if isinstance(space, spaces.MultiDiscrete):
+        return f"MultiDiscrete({space.nvec.tolist()}, start={space.start.tolist()})"
+    if isinstance(space, spaces.Box):
+        bounds = zlib.crc32(space.low.tobytes() + space.high.tobytes())
+        return f"Box{space.shape} of {space.dtype} from {space.low.min():g} to {space.high.max():g} (bounds {bounds:08x})"
+    return f"{type(space).__name__}{space.shape}"
 
 
 def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> None:

@@ -13,4 +13,6 @@ for _game in ("Pong", "ChopperCommand", "DoubleDunk", "Asteroids"):
 for _task in ("HealthGather", "HealthGatherPoison", "DefendCenter"):
     gym.register(f"Doom{_task}-v0", "sb3_options.envs.doom:DoomEnv", kwargs={"task": _task})
 
-gym.register("FourRooms-v0", "sb3_options.envs.four_rooms:FourRoomsEnv", max_episode_steps=100)
+# Many projects have a four rooms of their own.
+if "FourRooms-v0" not in gym.registry:
+    gym.register("FourRooms-v0", "sb3_options.envs.four_rooms:FourRoomsEnv", max_episode_steps=100)

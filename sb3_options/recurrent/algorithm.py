@@ -1,5 +1,6 @@
 """The base of off-policy algorithms with memory."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -50,8 +51,11 @@ class RecurrentAlgorithm(StatefulAlgorithm):
         if isinstance(self.action_space, spaces.Box):
             if self.exploration_initial_eps or self.exploration_final_eps:
                 raise ValueError("exploration_initial_eps and exploration_final_eps need Discrete actions. Use action_noise.")
-        elif isinstance(self.policy_kwargs.get("net_arch"), dict) and "qf" not in self.policy_kwargs["net_arch"]:
-            raise ValueError("With Discrete actions the Q-network is the policy. Give net_arch a 'qf' entry, or as a list.")
+        elif isinstance(net_arch := self.policy_kwargs.get("net_arch"), dict) and "pi" in net_arch:
+            unused = "With Discrete actions the Q-network is the policy, so net_arch['pi'] has no effect."
+            if "qf" not in net_arch:
+                raise ValueError(f"{unused} Give net_arch a 'qf' entry, or as a list.")
+            warnings.warn(f"{unused} Only 'qf' is used.", stacklevel=2)
 
     def _buffer_settings(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("sequence_length", "burn_in", "store_states")}

@@ -62,6 +62,8 @@ class RecurrentPolicy(StatefulPolicy):
         inputs = self.features_extractor.features_dim + self.action_size * self.use_previous_action
         self.embedding = nn.Sequential(nn.Linear(inputs, self.hidden_size), self.activation_fn())
         self.memory = Memory(self.hidden_size, self.hidden_size, self.rnn_type, self.activation_fn)
+        # cuDNN differentiates a recurrent layer only in training mode.
+        self._mode_dependent.append(self.memory)
         belief_dim = self._build_belief()
         layers = (self.net_arch["qf"], self.activation_fn, self.layer_norm)
         self.critic: Ensemble

@@ -94,7 +94,7 @@ class MlpOptionPolicy(StatefulPolicy):
         for value in self._option_state().values():
             value.requires_grad_(False)
         # In training mode, layers such as BatchNorm would go on changing.
-        self._extractors.remove(self.features_extractor.eval())
+        self._mode_dependent.remove(self.features_extractor.eval())
 
     def copy_options(self, donor: "MlpOptionPolicy") -> None:
         """Take over ``donor``'s options."""

@@ -25,8 +25,8 @@ from sb3_options.vmoc.policies import MlpOptionPolicy, of_option
 _PROBE_RATE = 0.1
 #: The entropies that the option temperature and the information's weight aim at, as fractions of the largest possible.
 _OPTION_ENTROPY, _USAGE_ENTROPY = 0.15, 0.75
-#: The most that I(option; action | state) weighs, as a multiple of the action temperature. At 1 or more, options would
-#: gain by growing narrow as much as entropy loses.
+#: The most that I(option; action | state) weighs, as a multiple of the action temperature. From 1 up, a policy would gain
+#: as much by narrowing as it loses in entropy.
 _DISTINCTNESS = 0.5
 
 
@@ -108,9 +108,10 @@ class Update:
         if objective.mi_form == "information":
             actor_loss = actor_loss - th.minimum(self.information_weight, _DISTINCTNESS * self.temperature) * distinctness
 
-        total = critic_loss + option_critic_loss + option_actor_loss + self._option_tuning_loss(option_entropy)
-        total = total + actor_loss + policy.temperature.loss(masked_mean(actions.entropy_surplus, chosen))
-        return total, {
+        tuning = self._option_tuning_loss(option_entropy) + policy.temperature.loss(
+            masked_mean(actions.entropy_surplus, chosen)
+        )
+        return critic_loss + option_critic_loss + option_actor_loss + actor_loss + tuning, {
             "critic_loss": critic_loss,
             "option_critic_loss": option_critic_loss,
             "actor_loss": actor_loss,

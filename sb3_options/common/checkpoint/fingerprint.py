@@ -1,7 +1,6 @@
 """A run's settings as plain values, to tell whether a checkpoint belongs to it."""
 
 import enum
-import hashlib
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_options.common.checks import argument_names
+from sb3_options.common.spaces import describe_space
 
 #: Arguments that do not change what is learnt, or that are described in another way.
 _LEFT_OUT = {"env", "policy", "verbose", "device", "tensorboard_log", "stats_window_size", "_init_setup_model"}
@@ -27,19 +27,12 @@ def _describe(value: Any) -> Any:
     if isinstance(value, list | tuple | spaces.Tuple):
         return [_describe(item) for item in value]
     if isinstance(value, spaces.Space):
-        return _describe_space(value)
+        return describe_space(value)
     if isinstance(value, ActionNoise):
         noise = value.base_noise if isinstance(value, VectorizedActionNoise) else value
         kept = {name: getattr(noise, f"_{name}") for name in ("mu", "sigma", "theta", "dt") if hasattr(noise, f"_{name}")}
         return {"class": type(noise).__name__, **_describe(kept)}
     return value if isinstance(value, str | int | float | None) else getattr(value, "__name__", type(value).__name__)
-
-
-def _describe_space(space: spaces.Space) -> str:
-    if not isinstance(space, spaces.Box):
-        return str(space)
-    bounds = hashlib.sha256(space.low.tobytes() + space.high.tobytes()).hexdigest()[:8]
-    return f"Box {space.shape} of {space.dtype} from {space.low.min():g} to {space.high.max():g} (bounds {bounds})"
 
 
 def fingerprint(model: OffPolicyAlgorithm, total_timesteps: float) -> dict[str, Any]:
