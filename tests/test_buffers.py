@@ -84,6 +84,8 @@ def test_option_samples_match_the_episodes(history, rows, n_steps, reload):
         assert [value.item() for value in found] == approx(n_step(episode, index, n_steps), rel=1e-5)
         assert batch.actions[row] == batch.options[row] == episode[index]["obs"]
         assert batch.previous_options[row] == episode[index]["previous"]
+    pairs = zip(buffer.observations[: buffer.size()].ravel(), buffer.next_observations.ravel(), strict=True)
+    assert dict(pairs) == {number: episode[index]["next"] for number, (episode, index) in places.items()}
     assert len(buffer.final_frames) == len({id(episode) for episode, _ in places.values()})
 
 

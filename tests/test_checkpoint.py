@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
@@ -148,12 +149,16 @@ def test_the_open_episode_is_cut_as_by_a_time_limit(make, tmp_path):
 def test_logs_and_evaluations_go_on_and_are_not_doubled(workers, tmp_path):
     def run(crash_at):
         kind = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}} if workers else {}
-        env = make_vec_env(lambda: Counter(8), monitor_dir=str(tmp_path / "monitor"), **kind)
+        # Its spec cannot be pickled, as that of the zoo's NoVel tasks cannot.
+        spec = gym.envs.registration.EnvSpec("Counter-v0", lambda: Counter(8))
+        env = make_vec_env(spec.make, monitor_dir=str(tmp_path / "monitor"), **kind)
         model = small(SVQN, env, tensorboard_log=str(tmp_path / "board"))
         if workers:
             model.set_logger(configure(str(tmp_path / "board" / "SVQN_1"), ["csv", "tensorboard"]))
         folders = {"log_path": str(tmp_path), "best_model_save_path": str(tmp_path)}
-        evaluation = EvalCallback(make_vec_env(Counter), eval_freq=18, verbose=0, **folders)
+        evaluation = EvalCallback(
+            make_vec_env(Counter, monitor_dir=str(tmp_path / "tests")), eval_freq=18, verbose=0, **folders
+        )
         if crash_at:
             crashed(model, tmp_path / "run", crash_at, [evaluation])
             (tmp_path / "best_model.zip").write_bytes(b"half-written")
@@ -210,6 +215,13 @@ def test_a_second_run_on_the_folder_and_an_on_policy_algorithm_are_refused(tmp_p
         small(VMOC, Counter()).learn(16, [ResumableCheckpoint(tmp_path), At(8, second)])
     with pytest.raises(ValueError, match="off-policy"):
         PPO("MlpPolicy", Counter()).learn(1, ResumableCheckpoint(tmp_path))
+
+
+def test_a_user_s_own_model_file_is_not_overwritten(tmp_path):
+    model = small(VMOC, Counter())
+    model.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="would overwrite"):
+        model.learn(8, ResumableCheckpoint(tmp_path))
 
 
 def test_a_save_writes_only_the_new_rows_and_old_files_go(tmp_path):

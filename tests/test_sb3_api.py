@@ -158,6 +158,15 @@ def test_net_arch_takes_sb3_s_forms(algorithm, net_arch):
     assert [layer.bias.shape[-1] for layer in critic.hidden] == (net_arch["qf"] if isinstance(net_arch, dict) else net_arch)
 
 
+def test_a_policy_subclass_that_fixes_its_sizes_saves_and_loads(tmp_path):
+    class Narrow(VMOC.policy_aliases["MlpPolicy"]):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs, net_arch=[3])
+
+    VMOC(Narrow, Counter()).save(tmp_path / "model")
+    assert VMOC.load(tmp_path / "model").policy.net_arch["pi"] == [3]
+
+
 SHARED = {
     "tau": 0.5,
     "gamma": 0.5,

@@ -15,7 +15,7 @@ def _evaluated(name: str, value: Any) -> Any:
     try:
         return eval(value, dict(vars(exp_manager))) if isinstance(value, str) else value
     except Exception as error:
-        raise checks.refuse(name, value, f'a mapping, or Python such as "dict(key=1)" ({error!r})') from error
+        raise checks.refuse(name, value, f"Python that the zoo can evaluate ({type(error).__name__}: {error})") from error
 
 
 def _keywords(name: str, value: Any) -> Any:
@@ -60,6 +60,21 @@ def _classes(name: str, value: Any) -> Any:
     return value
 
 
+def _policy(name: str, value: Any) -> Any:
+    return _classes(name, value) if isinstance(value, str) and "." in value else value
+
+
+def _expression(name: str, value: Any) -> Any:
+    _evaluated(name, value)
+    return value
+
+
+def _mapping(name: str, value: Any) -> Any:
+    if not isinstance(value, dict):
+        raise checks.refuse(name, value, "indented 'key: value' lines")
+    return value
+
+
 #: The keys that the zoo takes for itself.
 ZOO_RULES: dict[str, checks.Rule] = {
     "n_timesteps": checks.whole(1),
@@ -69,11 +84,14 @@ ZOO_RULES: dict[str, checks.Rule] = {
     "noise_std": checks.number(),
     "normalize": _normalize,
     **dict.fromkeys(["env_wrapper", "vec_env_wrapper", "callback"], _classes),
-    **dict.fromkeys(["env_kwargs", "monitor_kwargs"], _keywords),
+    "env_kwargs": _mapping,
+    "monitor_kwargs": _keywords,
 }
 #: The algorithm's arguments that the zoo converts first.
 _CONVERTED: dict[str, checks.Rule] = {
+    "policy": _policy,
     "learning_rate": _learning_rate,
+    "replay_buffer_class": _expression,
     **dict.fromkeys(["policy_kwargs", "replay_buffer_kwargs"], checks.optional(_keywords)),
 }
 #: The arguments that the zoo passes from its command line.

@@ -73,5 +73,5 @@ def extend(algorithms: Container[str]) -> None:
     _wrap("read_hyperparameters", read)
     _wrap("_save_config", save_config)
     _wrap("objective", objective)
-    for name in ("setup_experiment", "learn"):
+    for name in ("setup_experiment", "learn", "hyperparameters_optimization"):
         _wrap(name, lambda original, *args, **kwargs: original(*args, **kwargs))

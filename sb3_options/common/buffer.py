@@ -29,6 +29,9 @@ class Column:
     def __get__(self, buffer: "EpisodeBuffer", owner: type | None = None) -> np.ndarray:
         return self if buffer is None else buffer.columns[self.name]
 
+    def __set__(self, buffer: "EpisodeBuffer", values: np.ndarray) -> None:
+        buffer.columns[self.name][:] = values
+
 
 class EpisodeBuffer(ReplayBuffer):
     """A ring of ``buffer_size // n_envs`` rows, with one transition per env in each.
@@ -122,6 +125,15 @@ class EpisodeBuffer(ReplayBuffer):
     @property
     def observations(self) -> Observation:  # type: ignore[override]
         return self._observation(self.columns)
+
+    @property
+    def next_observations(self) -> Observation:  # type: ignore[override]
+        """The filled rows' next observations. They are not stored, so this builds a copy."""
+        frames = {name: np.roll(self.columns[name][: self.size()], -1, axis=0) for name in self.frame_specs()}
+        for place, final in self.final_frames.items():
+            for name, values in frames.items():
+                values[place] = final[name]
+        return self._observation(frames)
 
     @property
     def row_bytes(self) -> int:

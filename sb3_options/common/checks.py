@@ -114,6 +114,14 @@ def check_names(kind: str, names: Iterable[Any], known: Iterable[str]) -> None:
             raise ValueError(f"Unknown {kind} {name!r}. {hint}The choices are: {', '.join(sorted(by_lower_case.values()))}.")
 
 
+def check_call(name: str, arguments: Any, target: type) -> None:
+    """Refuse keyword arguments that ``target`` does not take after its first, or that are not a dict."""
+    try:
+        inspect.signature(target).bind_partial(None, **({} if arguments is None else arguments))
+    except TypeError as error:
+        raise refuse(name, arguments, f"a dict of {target.__name__}'s arguments ({error})") from None
+
+
 def argument_names(cls: type) -> list[str]:
     """The keyword arguments of a class, with those that its ``**kwargs`` pass on to its bases."""
     names: list[str] = []

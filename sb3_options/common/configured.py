@@ -119,11 +119,13 @@ class ConfiguredAlgorithm(OffPolicyAlgorithm):
         arguments = self._policy_arguments()
         policy: Any = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
         self.policy = policy.to(self.device)
-        self.policy_layout = {
-            name: value
-            for name, value in policy._get_constructor_parameters().items()
-            if name not in self._policy_settings and (name in ("net_arch", "rnn_type") or isinstance(value, int | str))
-        }
+        # A user's subclass may fix some of these itself, and would then get them twice.
+        if self.policy_class in self.policy_aliases.values():
+            self.policy_layout = {
+                name: value
+                for name, value in policy._get_constructor_parameters().items()
+                if name not in self._policy_settings and (name in ("net_arch", "rnn_type") or isinstance(value, int | str))
+            }
         supplied = [*self._buffer_settings(), "buffer_size", "n_envs"]
         self._check_keywords("replay_buffer_kwargs", self.replay_buffer_class or self._buffer_class, supplied)
         if self.replay_buffer is None:

@@ -77,10 +77,13 @@ class StatefulPolicy(BasePolicy):
                 raise checks.refuse(name, value, f"a subclass of {base.__module__}.{base.__name__}")
         if list(activation_fn().parameters()):
             raise checks.refuse("activation_fn", activation_fn, "free of parameters, which twin critics would share")
+        features_extractor_class = features_extractor_class or self._choose_extractor(layout)
+        checks.check_call("features_extractor_kwargs", features_extractor_kwargs, features_extractor_class)
+        checks.check_call("optimizer_kwargs", optimizer_kwargs, optimizer_class)
         super().__init__(
             observation_space,
             action_space,
-            features_extractor_class or self._choose_extractor(layout),
+            features_extractor_class,
             dict(features_extractor_kwargs or {}),
             normalize_images=checks.flag("normalize_images", normalize_images),
             optimizer_class=optimizer_class,

@@ -125,10 +125,8 @@ def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) ->
             f"The action space must be Box or Discrete, not {action_space}. "
             "Map one of those to your actions with gymnasium.wrappers.TransformAction."
         )
-    if isinstance(action_space, spaces.Box):
-        bounded = action_space.is_bounded() and bool(np.all(action_space.low < action_space.high))
-        if not bounded or not np.issubdtype(action_space.dtype, np.floating):
-            raise ValueError(
-                f"A Box action space needs a float dtype and finite bounds with low < high, unlike {action_space}. "
-                "Give it those with gymnasium.wrappers.TransformAction."
-            )
+    if isinstance(action_space, spaces.Box) and not (action_space.is_bounded() and action_space.low.dtype.kind == "f"):
+        raise ValueError(
+            f"A Box action space needs a float dtype and finite bounds, unlike {action_space}. "
+            "Give it those with gymnasium.wrappers.TransformAction."
+        )

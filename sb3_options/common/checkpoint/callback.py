@@ -11,11 +11,15 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
 from sb3_options.common import checks
-from sb3_options.common.checkpoint import logs, model_state, rows, siblings, store
+from sb3_options.common.checkpoint import model_state, rows, siblings, store
 from sb3_options.common.checkpoint.fingerprint import differences, fingerprint
 from sb3_options.common.checkpoint.lock import FolderLock
+from sb3_options.common.checkpoint.logs import Logs
 from sb3_options.common.checkpoint.signals import StopRequests, watch_learn
 from sb3_options.common.files import atomic_write
+
+#: For people, who may want the model before the run ends. Resuming does not read it.
+_MODEL = "model.zip"
 
 
 class ResumableCheckpoint(BaseCallback):
@@ -51,7 +55,7 @@ class ResumableCheckpoint(BaseCallback):
         self._total: float = self.locals["total_timesteps"]
         self._settings = fingerprint(model, self._total)
         self._train_freq: Any = model.train_freq
-        self._monitors = logs.monitor_files(model)
+        self._logs = Logs(model, self.path)
         self._chain: list[dict[str, Any]] | None = None
         self._rollout_start = model.num_timesteps
         self._handled_at_start = sys.exc_info()[1]
@@ -59,7 +63,10 @@ class ResumableCheckpoint(BaseCallback):
         try:
             if store.exists(self.path):
                 self._resume(store.read(self.path))
+            elif (self.path / _MODEL).exists():
+                raise ValueError(f"A checkpoint would overwrite {self.path / _MODEL}. Give it a folder of its own.")
             self._started_at = self._saved_at = model.num_timesteps
+            self._saved_pos = model.replay_buffer.pos
             if self._chain is None:
                 # A folder that cannot be written to should fail now, not hours from now.
                 self._save()
@@ -72,7 +79,8 @@ class ResumableCheckpoint(BaseCallback):
         model = self.model
         assert model.replay_buffer is not None
         if changed := differences(state["settings"], self._settings):
-            logs.rescue(model, self._monitors, state["logs"])
+            # This script may have emptied the logs of that run.
+            self._logs.restore_files(state["logs"])
             raise ValueError(
                 f"The checkpoint in {self.path} belongs to another run: {'; '.join(changed)}. "
                 "Go back to its settings to resume it, or give this run a folder of its own."
@@ -80,7 +88,8 @@ class ResumableCheckpoint(BaseCallback):
         rows.restore(self.path, model.replay_buffer, state["buffer"])
         model_state.restore(model, state["model"])
         siblings.restore(self._root, state["callbacks"])
-        logs.restore(model, self._monitors, state["logs"])
+        self._logs.restore_files(state["logs"])
+        self._logs.continue_tensorboard(state["logs"])
         self._chain = state["buffer"]["chain"]
         steps_into_rollout = state["steps_into_rollout"]
         self._rollout_start = model.num_timesteps - steps_into_rollout * model.n_envs
@@ -125,19 +134,22 @@ class ResumableCheckpoint(BaseCallback):
         model, buffer = self.model, self.model.replay_buffer
         assert buffer is not None
         steps = model.num_timesteps
-        new_rows = buffer.size() if self._chain is None else (steps - self._saved_at) // model.n_envs
+        new_rows = buffer.size()
+        if self._chain is not None:
+            # The position alone would miss whole laps, and the steps alone any rows that a callback has added.
+            new_rows = max((steps - self._saved_at) // model.n_envs, (buffer.pos - self._saved_pos) % buffer.buffer_size)
         try:
             state = {
                 "settings": self._settings,
                 "model": model_state.capture(model),
                 "callbacks": siblings.capture(self._root),
-                "logs": logs.capture(model, self._monitors, self._started_at),
+                "logs": self._logs.capture(self._started_at),
                 "steps_into_rollout": (steps - self._rollout_start) // model.n_envs,
                 "buffer": (entry := rows.save(self.path, buffer, self._chain or [], new_rows)),
             }
-            # For people, who may want the model before the run ends. Resuming does not read it.
-            with atomic_write(self.path / "model.zip") as file:
-                model.save(file)
+            if self._chain is not None:
+                with atomic_write(self.path / _MODEL) as file:
+                    model.save(file)
             store.write(self.path, state, finished=steps >= self._total)
         except OSError as error:
             rows.remove_unused(self.path, self._chain or [])
@@ -147,7 +159,7 @@ class ResumableCheckpoint(BaseCallback):
                 f"Could not write the checkpoint in {self.path} at step {steps:,}: {error.strerror or error}.{kept} "
                 "Free some space or fix the folder, then run the same command again",
             ) from error
-        self._chain, self._saved_at = entry["chain"], steps
+        self._chain, self._saved_at, self._saved_pos = entry["chain"], steps, buffer.pos
         rows.remove_unused(self.path, entry["chain"])
         if self.verbose:
             print(f"Saved {self.path} at step {steps:,}.")

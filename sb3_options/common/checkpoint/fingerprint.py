@@ -39,13 +39,14 @@ def fingerprint(model: OffPolicyAlgorithm, total_timesteps: float) -> dict[str, 
     assert model.env is not None and model.replay_buffer is not None
     names = [name for name in argument_names(type(model)) if name not in _LEFT_OUT and hasattr(model, name)]
     normalizer = model.get_vec_normalize_env()
-    spec = model.env.get_attr("spec", 0)[0] if model.env.has_attr("spec") else None
+    # A worker process may be unable to pickle its env's spec, and would die trying.
+    spec = getattr(getattr(model.env.unwrapped, "envs", [None])[0], "spec", None)
     rates = [float(model.lr_schedule(progress)) for progress in (1.0, 0.75, 0.5, 0.25, 0.0)]
     return _describe(
         {
             "algorithm": type(model),
             "policy": model.policy_class,
-            "env": getattr(spec, "id", None),
+            **({} if spec is None else {"env": spec.id}),
             **{name: getattr(model, name) for name in ["observation_space", "action_space", "n_envs", *names]},
             "learning_rate": rates[0] if len(set(rates)) == 1 else rates,
             "total_timesteps": total_timesteps,
@@ -56,9 +57,9 @@ def fingerprint(model: OffPolicyAlgorithm, total_timesteps: float) -> dict[str, 
 
 
 def differences(saved: dict[str, Any], current: dict[str, Any], prefix: str = "") -> list[str]:
-    """A phrase for each setting that has changed. One that only a later release has does not count."""
+    """A phrase for each setting that has changed. One that only one side knows, as after an upgrade, does not count."""
     found = []
-    for key in saved | current if prefix else saved:
+    for key in saved | current if prefix else filter(current.__contains__, saved):
         was, now = saved.get(key), current.get(key)
         if isinstance(was, dict) and isinstance(now, dict):
             found += differences(was, now, f"{prefix}{key}.")
