@@ -25,7 +25,9 @@ EPISODE_LENGTH = 500
 
 
 def resident() -> int:
-    return psutil.Process().memory_info().rss
+    """Resident bytes, less the pages of files such as libraries, which the kernel drops and reloads as it likes."""
+    memory = psutil.Process().memory_info()
+    return memory.rss - getattr(memory, "shared", 0)
 
 
 def measure_buffer(algo: str, frames: int) -> None:

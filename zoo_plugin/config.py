@@ -1,7 +1,9 @@
 """Finding our YAML files, and the block in a file that applies to an env."""
 
+import io
 import tempfile
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -56,12 +58,12 @@ def read_hyperparameters(manager: Any, zoo_read: Callable[[Any], Any]) -> Any:
     try:
         if source.lower().endswith((".yml", ".yaml")):
             block = _load_block(source, manager.env_name.gym_id, manager._is_atari)
-            print(f"Reading hyperparameters from: {source}")
             # The zoo's reader still merges in -params, --env-kwargs and a trial's values.
-            with tempfile.TemporaryDirectory() as folder:
+            with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as printed:
                 manager.config = str(Path(folder) / "block.yml")
                 Path(manager.config).write_text(yaml.safe_dump({manager.env_name.gym_id: block}))
                 hyperparams, saved = zoo_read(manager)
+            print(printed.getvalue().replace(manager.config, source), end="")
         else:
             hyperparams, saved = zoo_read(manager)
         if manager.n_timesteps > 0:
