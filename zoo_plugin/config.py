@@ -9,6 +9,7 @@ from typing import Any
 
 import rl_zoo3
 import yaml
+from rl_zoo3.exp_manager import ExperimentManager
 
 from sb3_options.common import checks
 from zoo_plugin import lenient_yaml
@@ -76,6 +77,11 @@ def read_hyperparameters(manager: Any, zoo_read: Callable[[Any], Any]) -> Any:
         manager.config = source
     saved.update(hyperparams)
     return hyperparams, saved
+
+
+def is_flickering(env_id: str) -> bool:
+    """Whether the id is one of our flickering games."""
+    return ExperimentManager.entry_point(env_id).startswith("sb3_options.envs.atari")
 
 
 def fit_atari_block(hyperparams: dict[str, Any]) -> None:

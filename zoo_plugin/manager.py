@@ -51,7 +51,7 @@ def extend(algorithms: Container[str]) -> None:
         hyperparams, saved = (
             config.read_hyperparameters(manager, original) if manager.algo in algorithms else original(manager)
         )
-        if manager.entry_point(manager.env_name.gym_id).startswith("sb3_options.envs.atari"):
+        if config.is_flickering(manager.env_name.gym_id):
             config.fit_atari_block(hyperparams)
             saved.update(hyperparams)
         resuming.prepare_run(manager, hyperparams)

@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import rl_zoo3
 import rl_zoo3.import_envs
 import yaml
@@ -12,6 +11,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_options.envs import FlickerObservation
 from zoo_plugin.blocks import entries
+from zoo_plugin.config import is_flickering
 from zoo_plugin.registration import ALGORITHMS
 
 
@@ -60,7 +60,7 @@ class SavedRun:
         hyperparams, statistics = rl_zoo3.get_saved_hyperparams(str(self._records), test_mode=True)
         env_kwargs = {**(self._arguments["env_kwargs"] or hyperparams.get("env_kwargs", {})), **extra_kwargs}
         if visibility is not None:
-            if str(gym.spec(self.env_id).entry_point).startswith("sb3_options.envs.atari"):
+            if is_flickering(self.env_id):
                 env_kwargs["flicker_probability"] = 0.0
             hyperparams["env_wrapper"] = _with_flicker(hyperparams.get("env_wrapper"), 1 - visibility)
         return rl_zoo3.create_test_env(
