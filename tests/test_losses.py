@@ -8,8 +8,10 @@ from pytest import approx
 from torch import tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
 
+from helpers import randomize
 from sb3_options.common import distributions, losses
-from sb3_options.common.coefficient import Coefficient
+from sb3_options.common.coefficient import Coefficient, CoefficientVector
+from sb3_options.common.layers import Ensemble
 from sb3_options.recurrent import losses as td
 from sb3_options.svqn import losses as variational
 from sb3_options.vmoc import losses as option
@@ -30,6 +32,17 @@ def test_the_squashed_density_matches_torch():
     mean, log_std, unsquashed = tensor([0.3, -1.0]), tensor([-0.5, 0.2]), tensor([1.2, -2.0])
     expected = TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform()).log_prob(unsquashed.tanh()).sum()
     assert distributions.squashed_log_prob(unsquashed, mean, log_std).item() == approx(expected.item(), abs=1e-4)
+
+
+def test_stacked_twins_and_their_gradients_match_separate_perceptrons():
+    twins, inputs = Ensemble(2, 3, 2, [4], th.nn.ReLU, layer_norm=True), th.randn(5, 3, requires_grad=True)
+    randomize(twins)
+    first, last = twins.hidden[0], twins.output
+    hidden = [th.nn.functional.layer_norm(inputs @ first.weight[k] + first.bias[k], [4]).relu() for k in (0, 1)]
+    expected, leaves = th.stack([hidden[k] @ last.weight[k] + last.bias[k] for k in (0, 1)]), [inputs, *twins.parameters()]
+    gradients = [th.autograd.grad(values.sin().sum(), leaves) for values in (twins(inputs), expected)]
+    assert th.allclose(twins(inputs), expected, atol=1e-5)
+    assert all(th.allclose(*pair, atol=1e-5) for pair in zip(*gradients, strict=True))
 
 
 def test_choices_follow_their_probabilities():
@@ -80,50 +93,59 @@ def test_relative_reconstruction_is_the_variance_left_unexplained_whatever_the_s
     assert variational.reconstruction_error(*large, mask, relative=True).item() == approx(0.25)
 
 
+def row(values):
+    """A batch of one, which comes last in VMOC's tensors."""
+    return tensor(values).float()[..., None]
+
+
 def test_state_values_charge_for_a_switch_but_not_for_the_first_choice():
-    log_probs = tensor([[[0.75, 0.25], [0.5, 0.5], [0.5, 0.5]]]).log()
-    values = option.soft_state_values(log_probs, tensor([[1.0, 3.0]]), tensor(0.1), tensor(0.4))
+    log_probs = row([[0.75, 0.25], [0.5, 0.5], [0.5, 0.5]]).log()
+    values = option.soft_state_values(log_probs, row([1, 3]), tensor(0.1), option.switch_costs(2, tensor(0.4)))
     uneven = -(0.75 * math.log(0.75) + 0.25 * math.log(0.25))
-    assert values[0].tolist() == approx([1.5 - 0.1 + 0.1 * uneven, 2 - 0.2 + 0.1 * LOG2, 2 + 0.1 * LOG2])
+    assert values[:, 0].tolist() == approx([1.5 - 0.1 + 0.1 * uneven, 2 - 0.2 + 0.1 * LOG2, 2 + 0.1 * LOG2])
 
 
 def test_the_best_option_policy_is_a_softmax_of_values_less_costs():
-    best = option.best_option_policy(tensor([[0.0, LOG2]]), tensor(1.0), tensor(LOG2))
+    best = option.best_option_policy(row([0, LOG2]), tensor(1.0), option.switch_costs(2, tensor(LOG2)))
     assert best.flatten().tolist() == approx([1 / 2, 1 / 2, 1 / 5, 4 / 5, 1 / 3, 2 / 3])
-    assert option.best_option_policy(tensor([[0.0, 1.0]]), tensor(0.0), tensor(2.0))[0, :, 1].tolist() == approx([0, 1, 1])
+    greedy = option.best_option_policy(row([0, 1]), tensor(0.0), option.switch_costs(2, tensor(2.0)))
+    assert greedy[:, 1, 0].tolist() == approx([0, 1, 1])
 
 
 def test_the_option_policy_loss_is_a_weighted_cross_entropy():
-    log_probs, best = tensor([[[0.5, 0.5], [0.25, 0.75]]]).log(), tensor([[[1.0, 0.0], [1.0, 0.0]]])
-    assert option.option_policy_loss(log_probs, best, tensor([[0.5, 0.5]])).item() == approx(1.5 * LOG2)
+    log_probs, best = row([[0.5, 0.5], [0.25, 0.75]]).log(), row([[1, 0], [1, 0]])
+    assert option.option_policy_loss(log_probs, best, row([0.5, 0.5])).item() == approx(1.5 * LOG2)
 
 
 @pytest.mark.parametrize(
     ("in_state", "nats"), [([[1, 0], [0, 1]], LOG2), ([[1, 0], [1, 0]], 0), ([[0.5, 0.5], [0.5, 0.5]], 0)]
 )
 def test_information_needs_several_options_that_depend_on_the_state(in_state, nats):
-    assert option.state_information(tensor(in_state).float()).item() == approx(nats, abs=1e-6)
+    assert option.state_information(tensor(in_state).float().T).item() == approx(nats, abs=1e-6)
 
 
-def test_a_policy_that_never_switches_says_nothing_of_the_state():
-    sticky = tensor([[[1.0, 0.0], [0.0, 1.0], [1.0, 0.0]]]).log()
-    assert option.choice_in_state(sticky).tolist() == [[0.5, 0.5]]
+def test_the_information_bonus_shares_the_recent_states_out_even_if_one_option_is_likelier_in_all():
+    # Option 0's log-odds in two old states and two recent ones. Those of the latter have mean 5 and deviation 1.
+    in_state = tensor([[3.0, 50.0, 4.0, 6.0], [0.0, 0.0, 0.0, 0.0]]).log_softmax(0)
+    bonus = option.information_bonus(in_state, 2, tensor([1.0, 1.0]))
+    assert bonus.flatten().tolist() == approx([-2, 3, -1, 1, 2, -3, 1, -1], abs=1e-4)
 
 
 def test_the_information_bonus_favours_a_rare_option():
-    bonus = option.information_bonus(tensor([[1.0, 0.0]]), tensor([0.9, 0.1]))
-    assert bonus[0].tolist() == approx([math.log(0.75 / 0.9), math.log(0.25 / 0.1)])
-    assert option.usage_surplus(tensor([0.5, 0.5]), 0.75).item() == approx(0.25 * LOG2)
+    bonus = option.information_bonus(row([0.5, 0.5]).log(), 1, tensor([0.8, 0.2]))
+    assert (bonus[1] - bonus[0]).item() == approx(LOG2)
 
 
 def test_the_option_posterior_follows_bayes():
-    posterior = option.option_log_posterior(tensor([[0.6, 0.2]]).log(), tensor([[0.25, 0.75]]).log(), tensor([0]))
+    posterior = option.option_log_posterior(row([0.6, 0.2]).log() + row([0.25, 0.75]).log(), row([1, 0]))
     assert posterior.item() == approx(math.log(0.5))
 
 
 def test_coefficients_are_fixed_absolute_or_relative_to_the_rewards():
     values = [Coefficient(setting, initial=0.1)(tensor(50.0)).item() for setting in (0.3, "auto_0.2", "auto")]
     assert values == approx([0.3, 0.2, 5.0])
+    together, logs = CoefficientVector(*(Coefficient(setting, 0.1) for setting in (0.3, "auto_0.2", "auto")))(tensor(50.0))
+    assert together.tolist() == approx([0.3, 0.2, 5.0]) and logs[1:].exp().tolist() == approx([0.2, 0.1])
 
 
 def test_a_tuned_coefficient_falls_on_a_surplus_and_stays_in_bounds():
@@ -131,5 +153,5 @@ def test_a_tuned_coefficient_falls_on_a_surplus_and_stays_in_bounds():
     coefficient.loss(tensor(3.0)).backward()
     assert coefficient.log_value.grad.item() == 3.0
     coefficient.log_value.data.fill_(-9)
-    coefficient.project(tensor(1.0))
+    coefficient.project(lambda: tensor(1.0))
     assert coefficient(tensor(1.0)).item() == approx(0.5)

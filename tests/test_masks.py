@@ -51,6 +51,6 @@ def test_an_illegal_action_s_value_reaches_neither_a_choice_nor_a_target(algorit
                 # The first output makes up for the mean that the dueling head subtracts.
                 getattr(policy, name).output.bias.data += illegal_value * th.tensor([0.25, 0, 0, 0, 1])
         assert 3 not in model.predict(np.zeros((200, 1)), action_masks=[True, True, True, False])[0]
-        return [value.item() for value in model._losses(model.replay_buffer.sample(64), True)[1].values()]
+        return [value.item() for value in model._losses(*model._prepare(model.replay_buffer.sample(64), True))[1].values()]
 
     assert losses(64.0) == pytest.approx(losses(0.0), abs=1e-5)

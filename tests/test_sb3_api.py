@@ -231,7 +231,7 @@ def test_an_update_stays_on_its_device_and_a_buffer_file_has_none(algorithm, mak
     model = small(algorithm, make_env(), **({"burn_in": 2} if algorithm is SVQN else {})).learn(20)
     model.policy.to("meta")._finish(model.lr_schedule)
     model.replay_buffer.device = th.device("meta")
-    loss, metrics = model._losses(model.replay_buffer.sample(8), True)
+    loss, metrics = model._losses(*model._prepare(model.replay_buffer.sample(8), True))
     loss.backward()
     assert all(value.is_meta for value in metrics.values())
     model.save_replay_buffer(tmp_path / "buffer")

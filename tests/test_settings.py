@@ -36,6 +36,7 @@ SHARED = [
     ("target_update_interval", 0),
     ("target_entropy", 5.0),
     ("max_grad_norm", 0),
+    ("compile_update", "yes"),
     ("use_sde", True),
     ("sde_sample_freq", 4),
     ("use_sde_at_warmup", True),

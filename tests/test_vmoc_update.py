@@ -40,7 +40,7 @@ def update(done=0.0, mi_coef=0.0, **objective):
         set_table(getattr(policy, name), table)
         set_table(getattr(policy, f"{name}_target"), 2 * np.array(table))
     rows = [[0], [[1]], [1], [[done]], [[1.0]], [[0.9]], [0], [-1]]
-    return Update(policy, Objective(**objective), OptionSamples(*map(tensor, rows)), tensor([0.5, 0.5]), tensor(0.1))
+    return Update(policy, Objective(**objective), OptionSamples(*map(tensor, rows)), tensor([0, 0, 0.5, 0.5]))
 
 
 def squared_error(values, targets):
@@ -50,14 +50,14 @@ def squared_error(values, targets):
 
 @pytest.mark.parametrize("done", [0.0, 1.0])
 def test_the_action_critic_regresses_on_the_target_option_values(done):
-    # The target's values in state 1 are 6 and 14. A uniform choice switches half the time and has one bit.
-    target = 1 + (1 - done) * 0.9 * (10 - 0.4 / 2 + 0.1 * LOG2)
+    # The target's twins average 6.5 and 14.5 in state 1. A uniform choice switches half the time and has one bit.
+    target = 1 + (1 - done) * 0.9 * (10.5 - 0.4 / 2 + 0.1 * LOG2)
     assert update(done).losses()[1]["critic_loss"].item() == approx(squared_error([5, 8], target), rel=1e-5)
 
 
 def test_the_option_critic_and_the_actor_use_the_policy_s_own_action():
     one = update()
-    one.option_choice = tensor([[0.0, -1e9]])
+    one.option_choice = tensor([[0.0], [-1e9]])
     _, metrics = one.losses()
     soft_value = (1 + 5) / 2 + 0.5 * LOG2
     assert metrics["option_critic_loss"].item() == approx(squared_error([1], soft_value), rel=1e-5)
@@ -79,19 +79,23 @@ def test_the_option_policy_moves_toward_the_better_option():
     assert (gradient[1] < 0).all() and (gradient[0] > 0).all()
 
 
-def test_a_continuous_action_s_soft_value_is_the_lower_twin_plus_the_entropy_bonus():
+@pytest.mark.parametrize("size", [6, 5])
+def test_a_continuous_action_s_soft_value_is_a_twin_s_plus_the_entropy_bonus(size):
     model = small(VMOC, Counter(action_space=BOX), ent_coef=0.3, learning_starts=99).learn(20)
-    policy, batch = model.policy, model.replay_buffer.sample(6)
+    policy, batch, rows = model.policy, model.replay_buffer.sample(size), th.arange(size)
     randomize(policy, 0.1)
-    one, options = Update(policy, Objective(), batch, th.full((4,), 0.25), tensor(0.1)), th.arange(6) % 4
-    mean, log_std = policy.action_outputs(batch.observations)[range(6), options].chunk(2, dim=-1)
+    one, options = Update(policy, Objective(), batch, th.full((6,), 0.25)), rows % 4
+    mean, log_std = policy.action_outputs(batch.observations)[options, :, rows].chunk(2, dim=-1)
     th.manual_seed(1)
-    action = (mean + log_std.exp() * th.randn(6, 2)).tanh()
-    log_prob = TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform()).log_prob(action).sum(-1)
-    first, second = policy.action_critic(th.cat([batch.observations, action], dim=1))[:, range(6), 0, options]
+    action = (mean + log_std.exp() * th.randn(2, size).T).tanh()
+    bonus = -0.3 / UNIT * TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform()).log_prob(action).sum(-1)
+    first, second = policy.action_critic(th.cat([batch.observations, action], dim=1))[:, options, rows]
     th.manual_seed(1)
-    soft_values = one._judge_actions(options, None).soft_values
-    assert th.allclose(soft_values, th.minimum(first, second) - 0.3 / UNIT * log_prob, atol=1e-4)
+    soft_values, lowest, *_ = one._judge_actions(options, th.eye(4)[:, options], None)
+    assert th.allclose(lowest, th.minimum(first, second) + bonus, atol=1e-4)
+    # The twins share out a batch that they can, and are averaged on any other.
+    climbed = th.cat([first[:3], second[3:]]) if size == 6 else (first + second) / 2
+    assert th.allclose(soft_values, climbed + bonus, atol=1e-4)
     soft_values.sum().backward()
     assert all(parameter.grad is None for parameter in policy.action_critic.parameters())
 
@@ -102,3 +106,11 @@ def test_the_switch_cost_is_tuned_toward_the_target_duration(switch_rate, direct
     before, model._switch_rate = model.policy.switch_weight.log_value.item(), switch_rate
     model.train(1)
     assert np.sign(model.policy.switch_weight.log_value.item() - before) == direction
+
+
+@pytest.mark.parametrize(("mi_coef", "share"), [("auto", 0.25 + 0.75 * 0.25), (0, 0.25)])
+def test_a_quarter_of_a_batch_is_recent_if_the_information_needs_it(mi_coef, share, monkeypatch):
+    monkeypatch.setattr("sb3_options.vmoc.buffer._RECENT_STEPS", 10)
+    model = small(VMOC, Counter(length=99), mi_coef=mi_coef, learning_starts=99, buffer_size=40).learn(44)
+    times = model._sample_batch(4000, None).observations[:, 1]
+    assert (times >= 34).float().mean().item() == approx(share, abs=0.03) and times.min() == 4

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch as th
@@ -10,16 +10,19 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
 from sb3_options.common import checks
 from sb3_options.common.buffer import EpisodeBuffer
+from sb3_options.common.compilation import CompiledLosses
 from sb3_options.common.configured import ConfiguredAlgorithm
 from sb3_options.common.env_output import check_observation, check_rewards
 from sb3_options.common.masks import has_masks, read_masks
 from sb3_options.common.memory import keep_temporaries_on_heap, reserve
-from sb3_options.common.optimization import guarded_step
+from sb3_options.common.optimization import Descent, Gradients, differentiate
 from sb3_options.common.policy import State
+from sb3_options.common.recording import Replayer
 from sb3_options.common.spaces import join
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="StatefulAlgorithm")
@@ -31,15 +34,32 @@ class StatefulAlgorithm(ConfiguredAlgorithm):
     SB3's ``learn`` and ``collect_rollouts`` are used as they are.
     """
 
+    #: The settings that :meth:`_losses` reads. A callback may change them.
+    _loss_settings: ClassVar[tuple[str, ...]]
     #: The policy's state at ``_last_obs``, and the legal actions there.
     _last_state: State | None = None
     _last_masks: np.ndarray | None = None
     #: The state after an action that has been chosen but not stored. It outlives a step only if the run was stopped.
     _pending_state: State | None = None
 
+    def _sample_batch(self, batch_size: int, normalizer: VecNormalize | None) -> Any:
+        return self.replay_buffer.sample(batch_size, normalizer)
+
+    def _prepare(self, batch: Any, update_normalizer: bool) -> tuple[Any, ...]:
+        """The arguments of :meth:`_losses`."""
+        return batch, update_normalizer
+
     @abstractmethod
-    def _losses(self, batch: Any, update_normalizer: bool) -> tuple[Tensor, dict[str, Tensor]]:
-        """The sum of every loss on a batch, and the scalars to log."""
+    def _losses(self, *arguments: Any) -> tuple[Tensor, dict[str, Tensor]]:
+        """The sum of every loss, and the scalars to log. It may be replayed, so what varies must come in as tensors."""
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        self._acting, self._updating = Replayer(self.policy), Replayer(self.policy)
+        self._descent, self._compiled = Descent(self.policy), CompiledLosses(self.policy)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_acting", "_updating", "_descent", "_compiled"]
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)
@@ -113,13 +133,15 @@ class StatefulAlgorithm(ConfiguredAlgorithm):
         # The policy runs during warm-up too, so that the stored states follow the episode.
         with th.no_grad():
             observation = policy.obs_to_tensor(self._last_obs)[0]
-            chosen, state = policy.step(observation, tuple(map(policy.to_tensor, self._last_state)), False, masks)
-        actions = self._random_actions(n_envs) if self.num_timesteps < learning_starts else chosen.cpu().numpy()
+            chosen, state = self._acting(
+                policy.step, (observation, tuple(map(policy.to_tensor, self._last_state)), False, masks)
+            )
+        actions = self._random_actions(n_envs) if self.num_timesteps < learning_starts else chosen.cpu().numpy().copy()
         if action_noise is not None:
             noise = action_noise()
             noise = noise.reshape(n_envs if isinstance(action_noise, VectorizedActionNoise) else 1, -1)
             actions = (actions + noise).clip(-1, 1).astype(np.float32)
-        self._pending_state = policy.with_action(tuple(part.cpu().numpy() for part in state), actions)
+        self._pending_state = policy.with_action(tuple(part.cpu().numpy().copy() for part in state), actions)
         return policy.to_env_actions(actions), actions
 
     def _random_actions(self, n_envs: int) -> np.ndarray:
@@ -190,17 +212,27 @@ class StatefulAlgorithm(ConfiguredAlgorithm):
         update_normalizer = normalizer is None or not normalizer.norm_obs
         rows = []
         for _ in range(gradient_steps):
-            loss, metrics = self._losses(
-                self.replay_buffer.sample(batch_size or self.batch_size, normalizer), update_normalizer
-            )
-            metrics["gradient_norm"] = guarded_step(self.policy, loss, self.max_grad_norm)
+            arguments = self._prepare(self._sample_batch(batch_size or self.batch_size, normalizer), update_normalizer)
+            gradients = self._differentiate(arguments)
+            self._descent.step(gradients, self.max_grad_norm)
             self._n_updates += 1
             if self._n_updates % self.target_update_interval == 0:
                 self.policy.update_targets(self.tau)
-            with th.no_grad():
-                rows.append(th.stack(list(metrics.values())))
+            rows.append(gradients.metrics.clone())
         if rows:
-            self._record_training(dict(zip(metrics, th.stack(rows).mean(0).tolist(), strict=True)))
+            means = rows[0] if len(rows) == 1 else th.stack(rows).mean(0)
+            self._record_training(dict(zip(gradients.metric_names, means.tolist(), strict=True)))
+
+    def _differentiate(self, arguments: tuple[Any, ...]) -> Gradients:
+        def eager(*arguments: Any) -> Gradients:
+            return differentiate(self.policy, *self._losses(*arguments))
+
+        if self.compile_update and (gradients := self._compiled.differentiate(self._losses, arguments)) is not None:
+            return gradients
+        # A subclass's own losses may depend on anything.
+        if not getattr(self._losses, "__module__", "").startswith("sb3_options."):
+            return eager(*arguments)
+        return self._updating(eager, arguments, [getattr(self, name) for name in self._loss_settings])
 
     def _record_training(self, metrics: dict[str, float]) -> None:
         if bad := [f"{name} is {value}" for name, value in metrics.items() if not math.isfinite(value)]:

@@ -1,6 +1,7 @@
 """Weights in units of reward, such as temperatures, that are either fixed or tuned toward a target."""
 
 import math
+from collections.abc import Callable
 
 import torch as th
 from torch import Tensor, nn
@@ -39,10 +40,33 @@ class Coefficient(nn.Module):
         """A loss that lowers a tuned value while ``surplus`` is positive, and raises it while it is negative."""
         return self.log_value * surplus.detach() if self.tuned else 0.0
 
-    def project(self, reward_scale: Tensor) -> None:
+    def project(self, reward_scale: Callable[[], Tensor]) -> None:
         """Bring a tuned value back within its bounds, after an optimiser step."""
         if self.relative:
             self.log_value.data.clamp_(*self.log_bounds)
         elif self.tuned:
-            offset = reward_scale.log()
+            offset = reward_scale().log()
             self.log_value.data.clamp_(offset + self.log_bounds[0], offset + self.log_bounds[1])
+
+
+class CoefficientVector(nn.Module):
+    """Several coefficients, read and tuned in one operation each. They stay their owner's, and so do their saved names."""
+
+    fixed: Tensor
+    relative: Tensor
+    absolute: Tensor
+
+    def __init__(self, *members: Coefficient) -> None:
+        super().__init__()
+        self.members = members
+        for name, values in {
+            "fixed": [member.fixed or 0.0 for member in members],
+            "relative": [member.relative for member in members],
+            "absolute": [member.tuned and not member.relative for member in members],
+        }.items():
+            self.register_buffer(name, th.tensor(values, dtype=th.float32), persistent=False)
+
+    def forward(self, reward_scale: Tensor) -> tuple[Tensor, Tensor]:
+        """The values in units of reward, without a gradient, and the logarithms that tuning moves."""
+        logs = th.stack([member.log_value if member.tuned else member.log_value.detach() for member in self.members])
+        return th.addcmul(self.fixed, logs.detach().exp(), th.addcmul(self.absolute, self.relative, reward_scale)), logs

@@ -47,6 +47,7 @@ class ConfiguredAlgorithm(OffPolicyAlgorithm):
         target_entropy: float | str,
         target_update_interval: int,
         max_grad_norm: float | None,
+        compile_update: bool,
         **kwargs: Any,
     ) -> None:
         if isinstance(policy, str):
@@ -65,6 +66,7 @@ class ConfiguredAlgorithm(OffPolicyAlgorithm):
         self.target_entropy = target_entropy
         self.target_update_interval = target_update_interval
         self.max_grad_norm = max_grad_norm
+        self.compile_update = compile_update
         #: The policy's sizes and switches, defaults included, so that a saved model outlives a change of default.
         self.policy_layout: dict[str, Any] = {}
         self.format_version = FORMAT_VERSION

@@ -34,17 +34,17 @@ def entropy_surplus(nats: Tensor, target: float | str, logits: Tensor, action_ma
     return nats - (0.3 * most if isinstance(target, str) else most.clamp(max=target))
 
 
-def choose(logits: Tensor, deterministic: bool = False) -> Tensor:
-    """The likeliest index along the last axis, or one drawn from the softmax (by the Gumbel-max trick)."""
+def choose(logits: Tensor, deterministic: bool = False, dim: int = -1) -> Tensor:
+    """The likeliest index along an axis, or one drawn from the softmax (by the Gumbel-max trick)."""
     if not deterministic:
         logits = logits - th.rand_like(logits).clamp_(min=1e-20).log_().neg_().log_()
-    return logits.argmax(-1)
+    return logits.argmax(dim)
 
 
-def gaussian_parameters(outputs: Tensor) -> tuple[Tensor, Tensor]:
+def gaussian_parameters(outputs: Tensor, dim: int = -1) -> tuple[Tensor, Tensor]:
     """Split a network's outputs into a mean and a bounded log standard deviation."""
-    mean, log_std = outputs.chunk(2, dim=-1)
-    return mean, log_std.clamp(-10.0, 2.0)
+    mean, log_std = outputs.chunk(2, dim)
+    return mean, F.hardtanh(log_std, -10.0, 2.0)
 
 
 def sample_gaussian(mean: Tensor, log_std: Tensor) -> Tensor:
@@ -52,12 +52,13 @@ def sample_gaussian(mean: Tensor, log_std: Tensor) -> Tensor:
     return th.addcmul(mean, log_std.exp(), th.randn_like(mean))
 
 
-def squashed_log_prob(unsquashed: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
-    """The log-density of the action ``tanh(unsquashed)``, where ``unsquashed`` is Gaussian: (..., actions) to (...)."""
-    noise = (unsquashed - mean) * (-log_std).exp()
-    # log(1 - tanh(u)^2) = 2 (log 2 - u - softplus(-2u)), which stays exact where tanh saturates.
-    per_dimension = 2 * (unsquashed + F.softplus(-2 * unsquashed)) - 0.5 * noise.square() - log_std
-    return per_dimension.sum(-1) - mean.shape[-1] * (0.5 * math.log(2 * math.pi) + 2 * math.log(2))
+def squashed_log_prob(unsquashed: Tensor, mean: Tensor, log_std: Tensor, dim: int = -1) -> Tensor:
+    """The log-density of the action ``tanh(unsquashed)``, where ``unsquashed`` is Gaussian. ``dim`` is the action's axis."""
+    noise = (unsquashed - mean) / log_std.exp()
+    # -log(1 - tanh(u)^2) = 2 (u + softplus(-2u) - log 2), which stays exact where tanh saturates.
+    stretch = th.add(unsquashed, F.softplus(unsquashed.neg(), beta=2), alpha=2)
+    per_dimension = th.addcmul(log_std, noise, noise, value=0.5).sub(stretch, alpha=2)
+    return -mean.shape[dim] * (0.5 * math.log(2 * math.pi) + 2 * math.log(2)) - per_dimension.sum(dim)
 
 
 def squashed_action(outputs: Tensor, deterministic: bool) -> Tensor:

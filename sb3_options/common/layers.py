@@ -1,5 +1,7 @@
 """Multi-layer perceptrons, alone and stacked."""
 
+from typing import Any
+
 import torch as th
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -36,10 +38,33 @@ class _StackedLinear(nn.Module):
         self.weight = nn.Parameter(th.empty(members, input_dim, output_dim).uniform_(-bound, bound))
         self.bias = nn.Parameter(th.empty(members, 1, output_dim).uniform_(-bound, bound))
 
-    def forward(self, inputs: Tensor, frozen: bool) -> Tensor:
-        if frozen:
-            return th.baddbmm(self.bias.detach(), inputs, self.weight.detach())
-        return th.baddbmm(self.bias, inputs, self.weight)
+    def weights(self, frozen: bool) -> tuple[Tensor, Tensor]:
+        return (self.weight.detach(), self.bias.detach()) if frozen else (self.weight, self.bias)
+
+
+def _narrow_linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A stacked layer with few outputs: (members, batch, inputs) to (members, outputs, batch)."""
+    return th.baddbmm(bias.mT, weight.mT.contiguous(), inputs.mT)
+
+
+class _NarrowLinear(th.autograd.Function):
+    """BLAS is some five times slower at a result with few columns than at its transpose. Autograd would pick the former."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs, weight)
+        return _narrow_linear(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        inputs, weight = ctx.saved_tensors
+        for_inputs, for_weight, for_bias = ctx.needs_input_grad
+        gradient = gradient.contiguous()
+        return (
+            th.bmm(gradient.mT, weight.mT) if for_inputs else None,
+            th.bmm(gradient, inputs).mT if for_weight else None,
+            gradient.sum(2).unsqueeze(1) if for_bias else None,
+        )
 
 
 class Ensemble(nn.Module):
@@ -64,19 +89,27 @@ class Ensemble(nn.Module):
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 
-    def forward(self, inputs: Tensor, frozen: bool = False) -> Tensor:
-        """(..., inputs) to (members, ..., outputs).
+    def batch_last(self, inputs: Tensor, frozen: bool = False) -> Tensor:
+        """(batch, inputs), or a batch for each member, to (members, outputs, batch).
 
         :param frozen: Let gradients reach the inputs only, as a policy loss needs.
         """
-        values = inputs.reshape(1, -1, inputs.shape[-1]).expand(self.members, -1, -1)
+        values, activation = inputs.expand(self.members, -1, -1), self.activation
+        layer: Any
         for depth, layer in enumerate(self.hidden):
-            values = layer(values, frozen)
+            weight, bias = layer.weights(frozen)
+            values = th.baddbmm(bias, values, weight)
             # Normalising the first layer is enough to bound the output on inputs far from the data.
             if self.layer_norm and depth == 0:
                 values = F.layer_norm(values, values.shape[-1:])
-            values = self.activation(values)
-        return self.output(values, frozen).reshape(self.members, *inputs.shape[:-1], -1)
+            values = activation(values)
+        by_hand = th.is_grad_enabled() and not th.compiler.is_compiling()
+        return (_NarrowLinear.apply if by_hand else _narrow_linear)(values, *self.output.weights(frozen))
+
+    def forward(self, inputs: Tensor, frozen: bool = False) -> Tensor:
+        """(..., inputs) to (members, ..., outputs)."""
+        outputs = self.batch_last(inputs.reshape(-1, inputs.shape[-1]), frozen)
+        return outputs.mT.reshape(self.members, *inputs.shape[:-1], -1)
 
 
 class DuelingEnsemble(Ensemble):

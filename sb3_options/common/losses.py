@@ -2,6 +2,7 @@
 
 import torch as th
 from torch import Tensor
+from torch.nn import functional as F
 
 
 def masked_mean(values: Tensor, mask: Tensor | None, batch_dims: int | None = None) -> Tensor:
@@ -19,6 +20,8 @@ def masked_mean(values: Tensor, mask: Tensor | None, batch_dims: int | None = No
 
 def twin_loss(predictions: Tensor, targets: Tensor, mask: Tensor | None = None) -> Tensor:
     """The mean squared error of each twin against the same targets: (twins, ...) and (...) to a scalar."""
+    if mask is None:
+        return F.mse_loss(predictions, targets.detach().expand_as(predictions))
     return masked_mean((predictions - targets.detach()).square().mean(0), mask)
 
 

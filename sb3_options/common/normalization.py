@@ -3,11 +3,14 @@
 They are updated from replayed batches, on the policy's device, and saved with the policy.
 """
 
+import math
+
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from sb3_options.common.losses import masked_mean
 from sb3_options.common.spaces import ObservationLayout, TensorObservation, parts
@@ -25,11 +28,11 @@ class RunningMean(nn.Module):
         self.register_buffer("mean", th.zeros(shape))
         self.register_buffer("count", th.zeros(()))
 
-    def update(self, value: Tensor) -> Tensor:
-        """Take in a value and return the new mean. A value that is not finite leaves the mean as it is."""
-        value = value.detach()
-        self.count.add_(1).clamp_(max=self.window)
-        return self.mean.lerp_(th.where(value.isfinite(), value, self.mean), self.count.reciprocal())
+    def update(self, value: Tensor, weight: int = 1) -> Tensor:
+        """Take in a value as if ``weight`` times, and return the new mean. One that is not finite changes nothing."""
+        value, mean = value.detach(), self.mean
+        count = self.count.add_(weight).clamp_(max=self.window)
+        return mean.lerp_(th.where(value.abs() < math.inf, value, mean), count.reciprocal() if weight == 1 else weight / count)
 
 
 class RewardScale(nn.Module):
@@ -40,7 +43,7 @@ class RewardScale(nn.Module):
         self.square = RunningMean()
 
     def forward(self) -> Tensor:
-        return th.where(self.square.mean > 1e-30, self.square.mean.sqrt(), 1.0)
+        return F.threshold(self.square.mean, 1e-30, 1.0).sqrt()
 
     def update(self, rewards: Tensor, mask: Tensor | None = None) -> None:
         self.square.update(masked_mean(rewards.square(), mask))
@@ -60,12 +63,13 @@ class Standardize(nn.Module):
         self.register_buffer("bound", th.tensor(th.finfo(th.float32).max))
 
     def forward(self, values: Tensor) -> Tensor:
-        return ((values.float() - self.center.mean) * self.inverse_std).clamp(-self.bound, self.bound)
+        bound = self.bound
+        return ((values.float() - self.center.mean) * self.inverse_std).clamp(-bound, bound)
 
-    def update(self, values: Tensor, mask: Tensor | None) -> None:
+    def update(self, values: Tensor, mask: Tensor | None, weight: int) -> None:
         values = values.float()
-        center = self.center.update(masked_mean(values, mask, batch_dims=1))
-        variance = self.variance.update(masked_mean((values - center).square(), mask, batch_dims=1))
+        center = self.center.update(masked_mean(values, mask, batch_dims=1), weight)
+        variance = self.variance.update(masked_mean((values - center).square(), mask, batch_dims=1), weight)
         # The relative floor keeps the rounding error of a constant input from being blown up into a signal.
         self.inverse_std.copy_((variance + 1e-10 * center.square() + 1e-12).rsqrt())
         self.bound.fill_(10.0)
@@ -123,12 +127,12 @@ class Preprocessor(nn.Module):
 
     def forward(self, observations: TensorObservation) -> TensorObservation:
         if isinstance(observations, Tensor):
-            return _with_feature_axis(self.steps[0](observations))
+            return _with_feature_axis(next(iter(self.steps))(observations))
         return {key: _with_feature_axis(step(observations[key])) for key, step in zip(self.keys, self.steps, strict=True)}
 
-    def update(self, observations: TensorObservation, mask: Tensor | None = None) -> None:
-        """Update the running statistics from a batch, leaving out the rows where ``mask`` is 0."""
+    def update(self, observations: TensorObservation, mask: Tensor | None = None, weight: int = 1) -> None:
+        """Update the statistics from a batch that counts ``weight`` times, leaving out the rows where ``mask`` is 0."""
         named = parts(observations)
         for key, step in zip(self.keys, self.steps, strict=True):
             if isinstance(step, Standardize):
-                step.update(named[key], mask)
+                step.update(named[key], mask, weight)

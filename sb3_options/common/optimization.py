@@ -1,31 +1,129 @@
 """One optimiser step that never lets a bad number reach the weights."""
 
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
 import torch as th
 from torch import Tensor
 
 from sb3_options.common.policy import StatefulPolicy
 
 
-def guarded_step(policy: StatefulPolicy, loss: Tensor, max_grad_norm: float | None) -> Tensor:
-    """Descend on ``loss``, unless it or its gradient is not finite. Return the gradient's norm.
+class Gradients(NamedTuple):
+    """A loss's gradient, and what is logged with it."""
 
-    A fused optimiser clips and skips on the device, through the two tensors that mixed-precision training
+    #: One for each of the optimiser's parameters; ``None`` where the loss does not depend on it.
+    values: list[Tensor | None]
+    #: Over the networks, without the tuned coefficients.
+    norm: Tensor
+    #: The loss plus the norm, which is finite only if both are.
+    check: Tensor
+    metric_names: tuple[str, ...]
+    metrics: Tensor
+
+
+def _parameters(policy: StatefulPolicy) -> list[Tensor]:
+    return [parameter for group in policy.optimizer.param_groups for parameter in group["params"]]
+
+
+def differentiate(policy: StatefulPolicy, loss: Tensor, metrics: dict[str, Tensor]) -> Gradients:
+    """The gradient of ``loss``. It leaves the parameters' ``grad`` alone, so that it can be recorded."""
+    parameters = _parameters(policy)
+    learning = [parameter for parameter in parameters if parameter.requires_grad]
+    found = dict(zip(learning, th.autograd.grad(loss, learning, allow_unused=True), strict=True))
+    with th.no_grad():
+        # A fused optimiser takes a gradient to be laid out as its parameter is.
+        found = {parameter: _laid_out_as(value, parameter) for parameter, value in found.items() if value is not None}
+        of_networks = [found[parameter] for parameter in policy.network_parameters if parameter in found]
+        if loss.is_cpu:
+            norm = th.stack([th.dot(flat, flat) for flat in map(th.flatten, of_networks)]).sum().sqrt()
+        else:
+            norm = th.stack(th._foreach_norm(of_networks)).norm()
+        metrics = metrics | {"gradient_norm": norm}
+        return Gradients(list(map(found.get, parameters)), norm, norm + loss, tuple(metrics), th.stack(list(metrics.values())))
+
+
+def _laid_out_as(gradient: Tensor, parameter: Tensor) -> Tensor:
+    return gradient if gradient.stride() == parameter.stride() else th.empty_like(parameter).copy_(gradient)
+
+
+class Descent:
+    """Steps the policy's optimiser, unless the loss or its gradient is not finite.
+
+    On a GPU a fused optimiser clips and skips on the device, through the two tensors that mixed-precision training
     hands it, so the host need not wait for the result.
     """
-    optimizer = policy.optimizer
-    optimizer.zero_grad()
-    loss.backward()
-    gradients = [parameter.grad for parameter in policy.network_parameters if parameter.grad is not None]
-    norm = th.linalg.vector_norm(th.stack(th._foreach_norm(gradients)))
-    bad = ~(norm + loss.detach()).isfinite()
-    excess = None if max_grad_norm is None else (norm / max_grad_norm).clamp(min=1.0)
-    if optimizer.param_groups[0].get("fused"):
-        optimizer.found_inf = bad.float()  # type: ignore[attr-defined]
-        optimizer.grad_scale = excess  # type: ignore[attr-defined]
-        optimizer.step()
-    elif not bad:
-        if excess is not None:
-            th._foreach_div_(gradients, excess)
-        optimizer.step()
-    policy.project_coefficients()
-    return norm
+
+    def __init__(self, policy: StatefulPolicy) -> None:
+        self.policy = policy
+        self._last: tuple[Gradients | None, Any] = (None, None)
+        self._adam: list[_AdamGroup] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Descent, (self.policy,)
+
+    def step(self, gradients: Gradients, max_grad_norm: float | None) -> None:
+        optimizer: Any = self.policy.optimizer
+        for parameter, gradient in zip(_parameters(self.policy), gradients.values, strict=True):
+            if parameter.grad is not gradient:
+                parameter.grad = gradient
+        if optimizer.param_groups[0].get("fused") and not gradients.check.is_cpu:
+            optimizer.found_inf = (~gradients.check.isfinite()).float()
+            optimizer.grad_scale = None if max_grad_norm is None else (gradients.norm / max_grad_norm).clamp(min=1.0)
+            optimizer.step()
+        elif math.isfinite(gradients.check):
+            if max_grad_norm is not None and (excess := float(gradients.norm) / max_grad_norm) > 1:
+                th._foreach_div_([gradient for gradient in gradients.values if gradient is not None], excess)
+            self._step_on_cpu(gradients)
+        self.policy.project_coefficients()
+
+    def _step_on_cpu(self, gradients: Gradients) -> None:
+        """A recording gives the same tensors each time, so plain Adam's lists of them are gathered only once."""
+        optimizer = self.policy.optimizer
+        if gradients is not self._last[0] or optimizer.state is not self._last[1] or not _is_plain_adam(optimizer):
+            self._last, self._adam = (gradients, optimizer.state), []
+            optimizer.step()
+            return
+        self._adam = self._adam or [_AdamGroup(optimizer, group) for group in optimizer.param_groups]
+        for group in self._adam:
+            group.step()
+
+
+def _is_plain_adam(optimizer: th.optim.Optimizer) -> bool:
+    watched = "step" in vars(optimizer) or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+    plain = (
+        all(group.get("fused") and not (group["amsgrad"] or group["weight_decay"]) for group in optimizer.param_groups)
+        if type(optimizer) is th.optim.Adam
+        else False
+    )
+    return plain and not watched
+
+
+class _AdamGroup:
+    """A group of a fused Adam that has taken a step. Adam's own ``step`` spends twice as long in Python as in its kernel."""
+
+    def __init__(self, optimizer: th.optim.Optimizer, settings: dict[str, Any]) -> None:
+        self.settings = settings
+        parameters = [parameter for parameter in settings["params"] if parameter.grad is not None]
+        states = [optimizer.state[parameter] for parameter in parameters]
+        self.counts = np.array([float(state["step"]) for state in states], np.float32)
+        for index, state in enumerate(states):
+            state["step"] = th.from_numpy(self.counts[index, ...])
+        first, second, counts = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
+        self.tensors: Any = (
+            [parameter.detach() for parameter in parameters],
+            [p.grad for p in parameters],
+            first,
+            second,
+            [],
+            counts,
+        )
+
+    def step(self) -> None:
+        if len(self.counts):
+            self.counts += 1
+            lr, (beta1, beta2), eps, maximize = (self.settings[key] for key in ("lr", "betas", "eps", "maximize"))
+            th._fused_adam_(
+                *self.tensors, lr=lr, beta1=beta1, beta2=beta2, weight_decay=0.0, eps=eps, amsgrad=False, maximize=maximize
+            )

@@ -154,13 +154,12 @@ class StatefulPolicy(BasePolicy):
 
     def project_coefficients(self) -> None:
         """Keep the tuned coefficients within their bounds."""
-        reward_scale = self.reward_scale()
         for coefficient in self._coefficients:
-            coefficient.project(reward_scale)
+            coefficient.project(self.reward_scale)
 
-    def value_unit(self) -> Tensor:
-        """The return that a critic's output of 1 stands for."""
-        return self.reward_scale() * _VALUE_UNIT
+    def value_unit(self, reward_scale: Tensor | None = None) -> Tensor:
+        """The return that a critic's output of 1 stands for. Pass the reward scale if it is at hand."""
+        return (self.reward_scale() if reward_scale is None else reward_scale) * _VALUE_UNIT
 
     def set_training_mode(self, mode: bool) -> None:
         # SB3 calls this twice a step. Few modules depend on the mode, so only those are told.
@@ -257,7 +256,7 @@ class StatefulPolicy(BasePolicy):
         return join({key: self.to_tensor(part) for key, part in batch.items()}, self.observation_space), vectorized
 
     def to_tensor(self, array: np.ndarray) -> Tensor:
-        return th.tensor(array, device=self.network_parameters[0].device)
+        return th.from_numpy(np.array(array, order="C")).to(self.network_parameters[0].device)
 
     def to_env_actions(self, actions: np.ndarray) -> np.ndarray:
         """Turn a batch of actions from :meth:`step` into what the env takes."""

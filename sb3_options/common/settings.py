@@ -65,6 +65,7 @@ RULES: dict[str, checks.Rule] = {
     "target_update_interval": checks.whole(1),
     "target_entropy": checks.auto_or(checks.number(-float("inf"))),
     "max_grad_norm": checks.optional(checks.number(above=True)),
+    "compile_update": checks.flag,
     "use_sde": _no_gsde(False),
     "sde_sample_freq": _no_gsde(-1),
     "use_sde_at_warmup": _no_gsde(False),

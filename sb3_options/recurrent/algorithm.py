@@ -1,7 +1,7 @@
 """The base of off-policy algorithms with memory."""
 
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
@@ -29,6 +29,7 @@ class RecurrentAlgorithm(StatefulAlgorithm):
         "exploration_initial_eps": checks.number(0, 1),
         "exploration_final_eps": checks.number(0, 1),
     }
+    _loss_settings: ClassVar[tuple[str, ...]] = ("target_entropy", "balance_losses")
     _buffer_class = SequenceReplayBuffer
 
     policy: RecurrentPolicy
@@ -87,7 +88,7 @@ class RecurrentAlgorithm(StatefulAlgorithm):
         """The beliefs over a batch, any loss that shapes them besides the TD error, and that loss's metrics."""
         return self.policy.belief(outputs), 0.0, {}
 
-    def _losses(self, batch: SequenceSamples, update_normalizer: bool) -> tuple[Tensor, dict[str, Tensor]]:
+    def _losses(self, batch: SequenceSamples, update_normalizer: bool) -> tuple[Tensor, dict[str, Tensor]]:  # type: ignore[override]
         policy = self.policy
         policy.reward_scale.update(batch.rewards, batch.mask)
         if update_normalizer:

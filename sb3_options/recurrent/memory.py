@@ -1,5 +1,7 @@
 """The recurrent core: a GRU, an LSTM or nothing, behind one interface with a single state tensor."""
 
+from typing import Any
+
 import torch as th
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -17,7 +19,7 @@ class Memory(nn.Module):
         super().__init__()
         self.hidden_size = hidden_size
         self.state_size = hidden_size * {None: 0, "gru": 1, "lstm": 2}[rnn_type]
-        self.core: nn.Module
+        self.core: Any
         if rnn_type is None:
             self.core = nn.Sequential(nn.Linear(input_dim, hidden_size), activation_fn())
         else:
@@ -25,8 +27,12 @@ class Memory(nn.Module):
 
     def forward(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """(time, batch, inputs) and (batch, state) to the outputs (time, batch, hidden) and the last state."""
-        if th.compiler.is_exporting() and self.state_size:
-            return self._exportable_step(inputs[0], state)
+        if th.compiler.is_compiling() and self.state_size:
+            steps = []
+            for from_inputs in F.linear(inputs, self.core.weight_ih_l0, self.core.bias_ih_l0).unbind():
+                output, state = self._plain_step(from_inputs, state)
+                steps.append(output)
+            return th.stack(steps), state
         if isinstance(self.core, nn.GRU):
             if inputs.is_cpu and th.is_grad_enabled():
                 outputs = unroll_gru(self.core, inputs, state)
@@ -38,24 +44,21 @@ class Memory(nn.Module):
             return outputs, th.cat(last, dim=-1)[0]
         return self.core(inputs), state
 
-    def _exportable_step(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """One step as plain arithmetic. Torch's recurrent layers would fix the number of envs in an exported graph."""
-        input_weight, state_weight, input_bias, state_bias = self.core.parameters()
-        from_inputs = F.linear(inputs, input_weight, input_bias)
-        from_state = F.linear(state[:, : self.hidden_size], state_weight, state_bias)
+    def _plain_step(self, from_inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One step as arithmetic. Torch's recurrent layers break a compiled graph, and fix an exported one's batch size."""
+        from_state = F.linear(state[:, : self.hidden_size], self.core.weight_hh_l0, self.core.bias_hh_l0)
         if isinstance(self.core, nn.GRU):
             reset, update, _ = (from_inputs + from_state).sigmoid().chunk(3, dim=-1)
             candidate = (from_inputs + reset.repeat(1, 3) * from_state)[:, 2 * self.hidden_size :].tanh()
             output = candidate + update * (state - candidate)
-            return output[None], output
+            return output, output
         write, keep, candidate, show = (from_inputs + from_state).chunk(4, dim=-1)
         cell = keep.sigmoid() * state[:, self.hidden_size :] + write.sigmoid() * candidate.tanh()
         output = show.sigmoid() * cell.tanh()
-        return output[None], th.cat([output, cell], dim=-1)
+        return output, th.cat([output, cell], dim=-1)
 
-    @th.no_grad()
     def burn_in(self, inputs: Tensor, mask: Tensor, state: Tensor) -> Tensor:
-        """The state after the steps where ``mask`` (time, batch) is true. No gradient passes through them."""
+        """The state after the steps where ``mask`` (time, batch) is true."""
         for step, real in zip(inputs.split(1), mask.unsqueeze(-1), strict=True):
             state = th.where(real, self(step, state)[1], state)
         return state

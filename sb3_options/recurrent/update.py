@@ -28,7 +28,7 @@ def unroll(policy: RecurrentPolicy, batch: SequenceSamples) -> tuple[Tensor, Ten
     if batch.burn_in is not None:
         with th.no_grad():
             inputs = policy.embed(batch.burn_in.observations, batch.burn_in.previous_actions)
-        state = policy.memory.burn_in(inputs, batch.burn_in.mask, state)
+            state = policy.memory.burn_in(inputs, batch.burn_in.mask, state)
     return state, policy.observe(batch.observations, batch.previous_actions, state)[0]
 
 

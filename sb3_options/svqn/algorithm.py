@@ -50,6 +50,7 @@ class SVQN(RecurrentAlgorithm):
     :param exploration_initial_eps: That chance at the start.
     :param exploration_final_eps: That chance at the end.
     :param max_grad_norm: Clip the gradient's norm to this, or ``None``.
+    :param compile_update: Run the losses through ``torch.compile``, and on CUDA as a CUDA graph. It is meant for a GPU.
     :param use_sde: gSDE is not supported; nor are ``sde_sample_freq`` and ``use_sde_at_warmup``.
     :param stats_window_size: The number of episodes that the logged means cover.
     :param tensorboard_log: The folder for TensorBoard logs, or ``None``.
@@ -66,6 +67,7 @@ class SVQN(RecurrentAlgorithm):
         "MultiInputPolicy": MultiInputPolicy,
     }
     _rules = RecurrentAlgorithm._rules | {"kl_coef": checks.number(), "reconstruction_coef": checks.number()}
+    _loss_settings = (*RecurrentAlgorithm._loss_settings, "kl_coef", "reconstruction_coef")
 
     def __init__(
         self,
@@ -98,6 +100,7 @@ class SVQN(RecurrentAlgorithm):
         exploration_initial_eps: float = 0.0,
         exploration_final_eps: float = 0.0,
         max_grad_norm: float | None = 10.0,
+        compile_update: bool = False,
         use_sde: bool = False,
         sde_sample_freq: int = -1,
         use_sde_at_warmup: bool = False,
@@ -129,6 +132,7 @@ class SVQN(RecurrentAlgorithm):
             target_update_interval=target_update_interval,
             target_entropy=target_entropy,
             max_grad_norm=max_grad_norm,
+            compile_update=compile_update,
             use_sde=use_sde,
             sde_sample_freq=sde_sample_freq,
             use_sde_at_warmup=use_sde_at_warmup,

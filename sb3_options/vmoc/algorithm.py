@@ -1,7 +1,6 @@
 """The VMOC algorithm."""
 
 import math
-from dataclasses import fields
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +9,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
 from sb3_options.common import checks, settings
@@ -19,7 +19,10 @@ from sb3_options.common.policy import State
 from sb3_options.vmoc.buffer import OptionReplayBuffer, OptionSamples
 from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
 from sb3_options.vmoc.statistics import track_options
-from sb3_options.vmoc.update import Objective, Update
+from sb3_options.vmoc.update import Objective, Update, live_signals
+
+#: Observation statistics move slowly, so one batch in this many is enough for them.
+_NORMALIZER_INTERVAL = 8
 
 
 class VMOC(StatefulAlgorithm):
@@ -56,6 +59,7 @@ class VMOC(StatefulAlgorithm):
     :param option_target: Teach the option critic from a ``"fresh"`` action, or the ``"replayed"`` one as in the paper.
     :param freeze_options: Keep what each option does, and learn only which one to run. See :meth:`load_options`.
     :param max_grad_norm: Clip the gradient's norm to this, or ``None``.
+    :param compile_update: Run the losses through ``torch.compile``, and on CUDA as a CUDA graph. It is meant for a GPU.
     :param use_sde: gSDE is not supported; nor are ``sde_sample_freq`` and ``use_sde_at_warmup``.
     :param stats_window_size: The number of episodes that the logged means cover.
     :param tensorboard_log: The folder for TensorBoard logs, or ``None``.
@@ -87,9 +91,11 @@ class VMOC(StatefulAlgorithm):
     }
     _policy_settings = ("n_options", "ent_coef", "option_ent_coef", "mi_coef", "switch_cost")
     _structural_settings = ("n_options",)
+    _loss_settings = Objective._fields
     _buffer_class = OptionReplayBuffer
 
     policy: MlpOptionPolicy
+    replay_buffer: OptionReplayBuffer
 
     def __init__(
         self,
@@ -122,6 +128,7 @@ class VMOC(StatefulAlgorithm):
         option_target: str = "fresh",
         freeze_options: bool = False,
         max_grad_norm: float | None = None,
+        compile_update: bool = False,
         use_sde: bool = False,
         sde_sample_freq: int = -1,
         use_sde_at_warmup: bool = False,
@@ -153,6 +160,7 @@ class VMOC(StatefulAlgorithm):
             target_update_interval=target_update_interval,
             target_entropy=target_entropy,
             max_grad_norm=max_grad_norm,
+            compile_update=compile_update,
             use_sde=use_sde,
             sde_sample_freq=sde_sample_freq,
             use_sde_at_warmup=use_sde_at_warmup,
@@ -193,7 +201,7 @@ class VMOC(StatefulAlgorithm):
             self._switch_rate = self._objective().target_switch_rate
 
     def _objective(self) -> Objective:
-        return Objective(**{field.name: getattr(self, field.name) for field in fields(Objective)})
+        return Objective(*(getattr(self, name) for name in Objective._fields))
 
     def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:
         assert self._last_state is not None and self._pending_state is not None
@@ -202,14 +210,20 @@ class VMOC(StatefulAlgorithm):
         if self.num_timesteps > self.learning_starts:
             self._option_usage, self._switch_rate = track_options(self._option_usage, self._switch_rate, previous, options)
 
-    def _losses(self, batch: OptionSamples, update_normalizer: bool) -> tuple[Tensor, dict[str, Tensor]]:
+    def _sample_batch(self, batch_size: int, normalizer: VecNormalize | None) -> OptionSamples:
+        if self.mi_form == "information" and self.mi_coef != 0:
+            return self.replay_buffer.sample_with_recent(batch_size, normalizer)
+        return super()._sample_batch(batch_size, normalizer)
+
+    def _prepare(self, batch: OptionSamples, update_normalizer: bool) -> tuple[OptionSamples, Tensor]:
         policy = self.policy
-        policy.reward_scale.update(batch.rewards)
-        if update_normalizer and not self.freeze_options:
-            policy.preprocessor.update(batch.observations)
-        # A floor under the shares bounds the bonus for an option that has fallen out of use.
-        recent = policy.to_tensor(np.append(0.99 * self._option_usage + 0.01 / self.n_options, self._switch_rate).astype("f"))
-        return Update(policy, self._objective(), batch, recent[:-1], recent[-1]).losses()
+        if update_normalizer and not self.freeze_options and self._n_updates % _NORMALIZER_INTERVAL == 0:
+            policy.preprocessor.update(batch.observations, weight=_NORMALIZER_INTERVAL)
+        return batch, policy.to_tensor(live_signals(self._option_usage, self._switch_rate, self._objective()))
+
+    def _losses(self, batch: OptionSamples, live: Tensor) -> tuple[Tensor, dict[str, Tensor]]:  # type: ignore[override]
+        self.policy.reward_scale.update(batch.rewards)
+        return Update(self.policy, self._objective(), batch, live).losses()
 
     def dump_logs(self) -> None:
         for option, share in enumerate(self._option_usage):

@@ -1,5 +1,6 @@
 """A replay buffer that knows each step's option and previous option."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,13 @@ from sb3_options.common.spaces import TensorObservation, map_parts
 
 #: The previous option at an episode's first step.
 NO_OPTION = -1
+#: How many of the newest transitions count as recent.
+_RECENT_STEPS = 3000
+
+
+def recent_rows(batch_size: int) -> int:
+    """How many rows at a batch's end :meth:`OptionReplayBuffer.sample_with_recent` draws from the recent transitions."""
+    return max(batch_size // 4, 1)
 
 
 class OptionSamples(NamedTuple):
@@ -44,6 +52,15 @@ class OptionReplayBuffer(EpisodeBuffer):
             "previous_options": np.where(continues, self.options[self.pos - 1], NO_OPTION) if state is None else state[0],
             "options": 0 if next_state is None else next_state[0],
         }
+
+    def sample_with_recent(self, batch_size: int, env: VecNormalize | None = None) -> OptionSamples:
+        """As ``sample``, but the last quarter shows where the agent goes now. A subclass's own ``sample`` is used as it is."""
+        if type(self).sample is not EpisodeBuffer.sample or self.size() == 0 or batch_size < 4:
+            return self.sample(batch_size, env)
+        window = min(math.ceil(_RECENT_STEPS / self.n_envs), self.size())
+        rows, recent = np.random.randint(self.size(), size=batch_size), recent_rows(batch_size)
+        rows[-recent:] = (self.pos - 1 - np.random.randint(window, size=recent)) % self.buffer_size
+        return self._get_samples(rows, env)
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> OptionSamples:  # type: ignore[override]
         rows, envs = batch_inds, np.random.randint(self.n_envs, size=len(batch_inds))

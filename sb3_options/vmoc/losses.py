@@ -1,83 +1,78 @@
-"""The terms of VMOC's objective, as pure functions of tensors."""
+"""The terms of VMOC's objective, as pure functions of tensors. The batch is always the last axis.
 
-import math
+An option policy has the shape (options + 1, options, batch): the previous option, then the option. The last previous
+option stands for an episode's first step.
+"""
 
 import torch as th
 from torch import Tensor
 
-from sb3_options.common.losses import entropy, pick, soft_value
+
+def switch_costs(n_options: int, cost: Tensor) -> Tensor:
+    """What each choice costs: (options + 1, options, 1). The first of an episode is free."""
+    costs = cost.expand(n_options + 1, n_options, 1).clone()
+    costs.diagonal().zero_()
+    costs[-1].zero_()
+    return costs
 
 
-def switch_matrix(n_options: int, like: Tensor) -> Tensor:
-    """1 where going from a previous option to an option is a switch: (options + 1, options).
-
-    The last row is an episode's first step, which has no previous option and so pays no switch cost.
-    """
-    switches = 1 - th.eye(n_options, dtype=like.dtype, device=like.device)
-    return th.cat([switches, switches.new_zeros(1, n_options)])
-
-
-def soft_state_values(option_log_probs: Tensor, option_values: Tensor, temperature: Tensor, switch_cost: Tensor) -> Tensor:
+def soft_state_values(option_log_probs: Tensor, option_values: Tensor, temperature: Tensor, costs: Tensor) -> Tensor:
     """A state's soft value after each previous option (Eq. 9, less the cost of switching).
 
-    (batch, options + 1, options) and (batch, options) to (batch, options + 1).
+    An option policy and (options, batch) to (options + 1, batch).
     """
-    costs = switch_cost * switch_matrix(option_values.shape[-1], option_values)
-    return soft_value(option_log_probs, option_values.unsqueeze(-2) - costs, temperature)
+    return th.addcmul(option_values - costs, temperature, option_log_probs, value=-1).mul_(option_log_probs.exp()).sum(1)
 
 
 def action_value_targets(rewards: Tensor, discounts: Tensor, next_state_values: Tensor) -> Tensor:
     """The action critic's target under every option (Eq. 9, discounted).
 
     An action's reward and next state do not depend on the option that chose it, so one transition teaches all
-    options. Two (batch, 1) and (batch, options + 1) to (batch, options). ``discounts`` is 0 where the task ended.
+    options. Two (batch,) and (options + 1, batch) to (options, batch). ``discounts`` is 0 where the task ended.
     """
-    return rewards + discounts * next_state_values[:, :-1]
-
-
-def choice_in_state(option_log_probs: Tensor) -> Tensor:
-    """p(option | state), with the previous option averaged out: (batch, options + 1, options) to (batch, options)."""
-    return option_log_probs[:, :-1].exp().mean(1)
+    return th.addcmul(rewards, discounts, next_state_values[:-1])
 
 
 def state_information(in_state: Tensor) -> Tensor:
-    """I(option; state) over a batch of p(option | state). It is 0 if one option does all, or if none ever ends."""
-    return th.special.entr(in_state.mean(0)).sum() - th.special.entr(in_state).sum(-1).mean()
+    """I(option; state) over a batch of p(option | state). It is 0 if one option does all."""
+    return th.special.entr(in_state.mean(1)).sum().sub(th.special.entr(in_state).sum(), alpha=1 / in_state.shape[1])
 
 
-def information_bonus(in_state: Tensor, usage: Tensor) -> Tensor:
-    """log p(option | state) - log p(option), whose mean is I(option; state): (batch, options) and (options,).
+def information_bonus(in_state: Tensor, recent: int, usage: Tensor) -> Tensor:
+    """What stands in for log p(option | state) - log p(option), whose mean is I(option; state): (options, batch).
 
-    p(option | state) is mixed evenly with a uniform choice. Otherwise an option that has been ruled out in a state
-    would stay so for ever, however little it is used.
+    Each option's log-odds are standardised over the recent states. So each has a territory among the states that the
+    agent visits now, and the bonus falls off gradually around it: a switch cost then sets how far an option may stray.
+    The plain logarithm is flat within a territory, where a cost stops either no switch or all.
+
+    :param in_state: log p(option | state), of which the last ``recent`` columns are recent states.
+    :param usage: The options' shares of the running agent's steps.
     """
-    return (0.5 * in_state + 0.5 / in_state.shape[-1]).log() - usage.log()
+    odds = in_state - in_state.mean(0)
+    odds = odds - odds[:, -recent:].mean(1, keepdim=True)
+    spread = (odds[:, -recent:].square().mean(1, keepdim=True) + 1e-6).sqrt()
+    return (odds / spread).clamp(-3.0, 3.0).sub(usage[:, None].log(), alpha=0.5)
 
 
-def best_option_policy(option_values: Tensor, temperature: Tensor, switch_cost: Tensor) -> Tensor:
-    """The policy that maximises :func:`soft_state_values`: (batch, options) to (batch, options + 1, options)."""
-    net_values = option_values.unsqueeze(-2) - switch_cost * switch_matrix(option_values.shape[-1], option_values)
-    advantages = (net_values - net_values.amax(-1, keepdim=True)) / temperature.clamp(min=1e-12)
+def best_option_policy(option_values: Tensor, temperature: Tensor, costs: Tensor) -> Tensor:
+    """The option policy that maximises :func:`soft_state_values`, from (options, batch)."""
+    net_values = option_values - costs
+    advantages = (net_values - net_values.amax(1, keepdim=True)).div_(temperature.clamp(min=1e-12))
     # The floor keeps probabilities out of the denormal range, in which processors are slow.
-    return advantages.clamp(min=-30.0).softmax(-1)
+    return advantages.clamp_(min=-30.0).softmax(1)
 
 
 def option_policy_loss(option_log_probs: Tensor, best_policy: Tensor, weights: Tensor) -> Tensor:
-    """The cross-entropy to the best policy, with ``weights`` (batch, options + 1) over previous options.
+    """The cross-entropy to the best policy, with ``weights`` (options + 1, batch) over previous options.
 
     It has the same optimum as the paper's expected value, but its gradient does not vanish for an unlikely option.
     """
-    return -(weights * (best_policy * option_log_probs).sum(-1)).sum(-1).mean()
+    return th.dot((best_policy * (weights[:, None] / -weights.shape[1])).flatten(), option_log_probs.flatten())
 
 
-def option_log_posterior(action_log_probs: Tensor, option_log_prior: Tensor | float, options: Tensor) -> Tensor:
-    """log p(option | state, action), from each option's log-probability of the action: (batch, options) to (batch,).
+def option_log_posterior(action_log_probs: Tensor, chosen: Tensor) -> Tensor:
+    """log p(option | state, action) of each row's option, which is one-hot in ``chosen``: two (options, batch) to (batch,).
 
-    With the option policy as the prior, this is the non-positive reading of the paper's ``f``.
+    :param action_log_probs: Each option's log-probability of the action, plus that of the option if the prior is not uniform.
     """
-    return pick((action_log_probs + option_log_prior).log_softmax(-1), options)
-
-
-def usage_surplus(usage: Tensor, target_fraction: float) -> Tensor:
-    """How far the entropy of the options' shares is above ``target_fraction`` of the largest possible."""
-    return entropy(usage.log()) - target_fraction * math.log(usage.shape[-1])
+    return (action_log_probs.log_softmax(0) * chosen).sum(0)

@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
 from sb3_options.common import checks
-from sb3_options.common.coefficient import Coefficient
+from sb3_options.common.coefficient import Coefficient, CoefficientVector
 from sb3_options.common.distributions import choose, mask_logits, squashed_action
 from sb3_options.common.policy import State, StatefulPolicy, TensorState
 from sb3_options.common.spaces import TensorObservation
@@ -21,9 +21,8 @@ _DEFAULT_ARCHITECTURE = {"pi": [256, 256], "qf": [256, 256], "option_pi": [64, 6
 
 
 def of_option(values: Tensor, options: Tensor) -> Tensor:
-    """Each row's entry for its option: (batch, options, size) and (batch,) to (batch, size). -1 takes the last."""
-    indices = (options % values.shape[1]).reshape(-1, 1, 1).expand(-1, 1, values.shape[2])
-    return values.gather(1, indices).squeeze(1)
+    """Each row's entry for its option: (options, size, batch) and (batch,) to (batch, size). -1 takes the last."""
+    return values[options, :, th.arange(options.shape[0], device=options.device)]
 
 
 class MlpOptionPolicy(StatefulPolicy):
@@ -59,8 +58,11 @@ class MlpOptionPolicy(StatefulPolicy):
         self.ent_coef, self.option_ent_coef, self.mi_coef, self.switch_cost = ent_coef, option_ent_coef, mi_coef, switch_cost
         self.temperature = Coefficient(ent_coef, initial=0.1)
         self.option_temperature = Coefficient(option_ent_coef, initial=0.03, bounds=(1e-4, 3.0))
-        self.information_weight = Coefficient(mi_coef, initial=0.3, bounds=(0.3, 10.0))
+        self.information_weight = Coefficient(mi_coef, initial=0.7, bounds=(0.7, 10.0))
         self.switch_weight = Coefficient(switch_cost, initial=0.1, bounds=(0.003, 10.0))
+        self.coefficients = CoefficientVector(
+            self.temperature, self.option_temperature, self.information_weight, self.switch_weight
+        )
         self._build_networks()
         self._finish(lr_schedule)
 
@@ -74,12 +76,12 @@ class MlpOptionPolicy(StatefulPolicy):
         self.actor = EmbeddingNetwork(features, outputs, self.embedding_dim, arch["pi"], self.activation_fn)
         self.option_actor = OptionActor(features, self.n_options, self.embedding_dim, arch["option_pi"], self.activation_fn)
 
-        def critic(inputs: int, n_values: int, widths: list[int]) -> OptionCritic:
-            return OptionCritic(self.n_critics, inputs, self.n_options, n_values, widths, self.activation_fn, self.layer_norm)
+        def critic(inputs: int, n_actions: int | None, widths: list[int]) -> OptionCritic:
+            return OptionCritic(self.n_critics, inputs, self.n_options, n_actions, widths, self.activation_fn, self.layer_norm)
 
-        inputs, n_values = (features, self.action_size) if self.discrete else (features + self.action_size, 1)
-        self.action_critic = critic(inputs, n_values, arch["qf"])
-        self.option_critic = critic(features, 1, arch["option_qf"])
+        inputs, n_actions = (features, self.action_size) if self.discrete else (features + self.action_size, None)
+        self.action_critic = critic(inputs, n_actions, arch["qf"])
+        self.option_critic = critic(features, None, arch["option_qf"])
         self.critic_extractor_target = self._make_target(self.critic_extractor)
         self.action_critic_target = self._make_target(self.action_critic)
         self.option_critic_target = self._make_target(self.option_critic)
@@ -111,11 +113,11 @@ class MlpOptionPolicy(StatefulPolicy):
         return (np.full(n_envs, NO_OPTION, dtype=np.int64),)
 
     def action_outputs(self, features: Tensor) -> Tensor:
-        """Each option's action logits, or Gaussian parameters: (batch, options, outputs)."""
+        """Each option's action logits, or Gaussian parameters: (options, outputs, batch)."""
         return self.actor(features, self.embeddings[:-1])
 
     def option_logits(self, features: Tensor) -> Tensor:
-        """The option policy after each previous option: (batch, options + 1, options)."""
+        """The option policy after each previous option: (options + 1, options, batch)."""
         return self.option_actor(features, self.embeddings)
 
     def step(
@@ -164,7 +166,7 @@ class MlpOptionPolicy(StatefulPolicy):
     def option_values(self, observation: Any) -> np.ndarray:
         """Each option's soft value, in units of return: (options,), or (envs, options) for a batch."""
         tensors, _, vectorized = self._inputs(observation, None, None)
-        values = self.option_critic(self.critic_extractor(self.preprocessor(tensors))).amin(0)[:, 0] * self.value_unit()
+        values = self.option_critic(self.critic_extractor(self.preprocessor(tensors))).amin(0).T * self.value_unit()
         return (values if vectorized else values[0]).cpu().numpy()
 
 

@@ -1,11 +1,15 @@
-"""One VMOC update: every loss on a batch, summed so that one backward pass and one optimiser step serve all."""
+"""One VMOC update: every loss on a batch, summed so that one backward pass and one optimiser step serve all.
+
+As in the networks, the batch is the last axis.
+"""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch as th
 from torch import Tensor
+from torch.nn import functional as F
 
 from sb3_options.common.distributions import (
     choose,
@@ -15,23 +19,26 @@ from sb3_options.common.distributions import (
     sample_gaussian,
     squashed_log_prob,
 )
-from sb3_options.common.losses import can_bootstrap, entropy, masked_mean, pick, soft_value, twin_loss
+from sb3_options.common.losses import can_bootstrap, entropy, pick, soft_value, twin_loss
 from sb3_options.vmoc import losses
-from sb3_options.vmoc.buffer import OptionSamples
+from sb3_options.vmoc.buffer import OptionSamples, recent_rows
 from sb3_options.vmoc.networks import OptionCritic
 from sb3_options.vmoc.policies import MlpOptionPolicy, of_option
 
 #: The share of rows in which the option critic is taught a random option, so that unchosen options have values too.
 _PROBE_RATE = 0.1
 #: The entropies that the option temperature and the information's weight aim at, as fractions of the largest possible.
-_OPTION_ENTROPY, _USAGE_ENTROPY = 0.15, 0.75
-#: The most that I(option; action | state) weighs, as a multiple of the action temperature. From 1 up, a policy would gain
-#: as much by narrowing as it loses in entropy.
-_DISTINCTNESS = 0.5
+_OPTION_ENTROPY, _USAGE_ENTROPY = 0.05, 0.5
+#: The most that I(option; action | state) weighs, as a multiple of the action temperature. Below 1, Gaussian options gain
+#: nothing by parting. Above 1, discrete ones would gain by losing all entropy, and the temperature would grow for ever.
+_GAUSSIAN_DISTINCTNESS, _DISCRETE_DISTINCTNESS = 1.5, 0.5
+#: Any state may be an episode's first in the option policy's loss, with this weight, so that it maps out the territories.
+_FIRST_STEP_WEIGHT = 1 / 3
+#: The logarithm of a tuned switch cost rises by this much at once if the switch rate is twice its target.
+_DAMPING = 0.7
 
 
-@dataclass(frozen=True)
-class Objective:
+class Objective(NamedTuple):
     """The settings that the losses depend on, other than the policy's coefficients. ``VMOC`` documents them."""
 
     target_entropy: float | str = "auto"
@@ -45,179 +52,217 @@ class Objective:
         return 1 / (8.0 if isinstance(self.target_duration, str) else self.target_duration)
 
 
+def live_signals(usage: np.ndarray, switch_rate: float, objective: Objective) -> np.ndarray:
+    """What an update knows of the running agent: the surpluses that tune two coefficients, then the options' shares."""
+    # A floor under the shares bounds the bonus for an option that has fallen out of use.
+    shares = 0.99 * usage + 0.01 / len(usage)
+    spread = -(shares @ np.log(shares)) - _USAGE_ENTROPY * math.log(len(usage))
+    return np.array([spread, objective.target_switch_rate - switch_rate, *shares], np.float32)
+
+
 class Actions(NamedTuple):
     """The action policy under one option per row, judged by the action critic. Each is (batch,) unless noted."""
 
+    #: What the action policy climbs, and the same by the lowest twin, which is what the option critic learns.
     soft_values: Tensor
+    lowest_soft_values: Tensor
     entropy: Tensor
     entropy_surplus: Tensor
-    #: (batch, options): how likely each option finds an action drawn from the row's own.
+    #: (options, batch): how likely each option finds an action drawn from the row's own.
     log_probs: Tensor
 
 
 class Update:
     """The losses on one batch. Values and coefficients are in the critics' unit, not in units of reward.
 
-    :param usage: The options' recent shares of the steps, and ``switch_rate`` the recent share of switches.
+    :param live: The result of :func:`live_signals`.
     """
 
-    def __init__(
-        self, policy: MlpOptionPolicy, objective: Objective, batch: OptionSamples, usage: Tensor, switch_rate: Tensor
-    ) -> None:
-        self.policy, self.objective, self.batch, self.usage, self.switch_rate = policy, objective, batch, usage, switch_rate
-        scale, self.unit = policy.reward_scale(), policy.value_unit()
-        self.coefficients = {
-            "ent_coef": policy.temperature(scale),
-            "option_ent_coef": policy.option_temperature(scale),
-            "mi_coef": policy.information_weight(scale),
-            "switch_cost": policy.switch_weight(scale),
-        }
-        in_units = th.stack(list(self.coefficients.values())) / self.unit
+    def __init__(self, policy: MlpOptionPolicy, objective: Objective, batch: OptionSamples, live: Tensor) -> None:
+        self.policy, self.objective, self.batch, self.live = policy, objective, batch, live
+        scale = policy.reward_scale()
+        self.unit = policy.value_unit(scale)
+        self.coefficients, self.log_coefficients = policy.coefficients(scale)
+        if policy.switch_weight.tuned:
+            # Tuning alone lags behind the switch rate and swings around the target. A share of the present error damps it.
+            excess = (live[1:2] / -objective.target_switch_rate).clamp(max=1.0)
+            self.coefficients = self.coefficients * F.pad(excess * _DAMPING, (3, 0)).exp()
+        in_units = self.coefficients / self.unit
         self.temperature, self.option_temperature, self.information_weight, self.switch_cost = in_units.unbind()
+        self.costs = losses.switch_costs(policy.n_options, self.switch_cost)
 
         self.inputs, next_inputs = policy.preprocessor(batch.observations), policy.preprocessor(batch.next_observations)
         self.critic_features = policy.critic_extractor(self.inputs)
         shared = policy.share_features_extractor
         self.features = self.critic_features.detach() if shared else policy.features_extractor(self.inputs)
+        self.size = len(self.features)
         with th.no_grad():
             next_features = policy.features_extractor(next_inputs)
-            self.next_option_values = policy.option_critic_target(policy.critic_extractor_target(next_inputs)).amin(0)[:, 0]
-        #: (2 * batch, previous option, option): the states, then the next states.
-        self.option_log_probs = policy.option_logits(th.cat([self.features, next_features])).log_softmax(-1)
-        self.size = len(self.features)
-        self.option_choice = of_option(self.option_log_probs[: self.size].detach(), batch.previous_options)
-        self.option_values = policy.option_critic(self.critic_features)[:, :, 0]
+            self.next_option_values = self._combine(policy.option_critic_target(policy.critic_extractor_target(next_inputs)))
+        #: (previous option, option, 2 * batch): the states, then the next states.
+        self.option_log_probs = policy.option_logits(th.cat([self.features, next_features])).log_softmax(1)
+        now, self.next_log_probs = self.option_log_probs.detach().chunk(2, dim=-1)
+        #: Row k is option k's one-hot code. The last is that of "no option yet".
+        self.codes = th.eye(policy.n_options + 1, device=scale.device)
+        self.previous = self.codes[:, batch.previous_options]
+        self.option_choice = (now * self.previous[:, None]).sum(0)
+        self.option_values = policy.option_critic(self.critic_features)
         self.action_outputs = policy.action_outputs(self.features)
+
+    def _combine(self, option_values: Tensor) -> Tensor:
+        """One value from the option critic's twins. They learn the lowest of the action critic's already, and a second
+        minimum would act as a cost of living. The paper's target takes it all the same.
+        """
+        return option_values.amin(0) if self.objective.option_target == "replayed" else option_values.mean(0)
 
     def losses(self) -> tuple[Tensor, dict[str, Tensor]]:
         """The total loss, and the scalars to log."""
-        policy, objective = self.policy, self.objective
-        next_log_probs = self.option_log_probs[self.size :].detach()
         next_values = losses.soft_state_values(
-            next_log_probs, self.next_option_values, self.option_temperature, self.switch_cost
+            self.next_log_probs, self.next_option_values, self.option_temperature, self.costs
         )
         critic_loss, discrete_values = self._action_critic_loss(self.action_targets(next_values))
 
-        options, chosen = self._draw_options()
-        actions = self._judge_actions(options, discrete_values)
-        option_critic_loss = twin_loss(pick(self.option_values, options), self.option_targets(options, actions))
-        distinctness = masked_mean(losses.option_log_posterior(actions.log_probs, 0.0, options), chosen)
-        actor_loss = -masked_mean(actions.soft_values, chosen)
+        options, probes = self._draw_options()
+        chosen = self.codes[:-1, options]
+        actions = self._judge_actions(options, chosen, discrete_values)
+        with th.no_grad():
+            option_targets = self.option_targets(chosen, actions)
+        option_critic_loss = twin_loss((self.option_values * chosen).sum(1), option_targets)
+        distinctness = losses.option_log_posterior(actions.log_probs, chosen)
+        terms = th.stack([actions.soft_values, distinctness, actions.entropy, actions.entropy_surplus])[:, probes:].mean(1)
+        soft_value, distinctness, nats, surplus = terms.unbind()
+        actor_loss = -soft_value
+        if self.objective.mi_form == "information":
+            most = self.temperature * (_DISCRETE_DISTINCTNESS if self.policy.discrete else _GAUSSIAN_DISTINCTNESS)
+            actor_loss = th.addcmul(actor_loss, th.minimum(self.information_weight, most), distinctness, value=-1)
 
         option_actor_loss, option_entropy, information = self._option_actor_loss()
-        if objective.mi_form == "information":
-            actor_loss = actor_loss - th.minimum(self.information_weight, _DISTINCTNESS * self.temperature) * distinctness
-
-        tuning = self._option_tuning_loss(option_entropy) + policy.temperature.loss(
-            masked_mean(actions.entropy_surplus, chosen)
-        )
+        tuning = th.dot(self.log_coefficients, self._surpluses(surplus.detach(), option_entropy))
+        ent_coef, option_ent_coef, mi_coef, switch_cost = self.coefficients.unbind()
         return critic_loss + option_critic_loss + option_actor_loss + actor_loss + tuning, {
             "critic_loss": critic_loss,
             "option_critic_loss": option_critic_loss,
             "actor_loss": actor_loss,
             "option_actor_loss": option_actor_loss,
-            "entropy": masked_mean(actions.entropy, chosen),
+            "entropy": nats,
             "option_entropy": option_entropy,
             "mutual_information": information,
-            "action_information": distinctness + math.log(policy.n_options),
-            **self.coefficients,
+            "action_information": distinctness.detach() + math.log(self.policy.n_options),
+            "ent_coef": ent_coef,
+            "option_ent_coef": option_ent_coef,
+            "mi_coef": mi_coef,
+            "switch_cost": switch_cost,
         }
 
     def action_targets(self, next_state_values: Tensor) -> Tensor:
-        """The action critic's targets: (batch, options)."""
+        """The action critic's targets: (options, batch)."""
         batch = self.batch
         if self.policy.switch_weight.tuned and self.policy.n_options > 1:
             # A tuned cost prices switches beyond the allowed rate. Refunding that rate leaves no reason to end an episode.
-            next_state_values = next_state_values + self.switch_cost * self.objective.target_switch_rate
-        return losses.action_value_targets(batch.rewards / self.unit, batch.discounts * (1 - batch.dones), next_state_values)
+            next_state_values = next_state_values.add(self.switch_cost, alpha=self.objective.target_switch_rate)
+        discounts = th.addcmul(batch.discounts, batch.discounts, batch.dones, value=-1)
+        return losses.action_value_targets((batch.rewards / self.unit).T, discounts.T, next_state_values)
 
     def _replayed_values(self, critic: OptionCritic, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The replayed action's values (twins, batch, options), and the critic's whole output."""
+        """The replayed action's values (twins, options, batch), and the critic's whole output."""
         if not self.policy.discrete:
             values = critic(th.cat([features, self.batch.actions], dim=-1))
-            return values[:, :, 0], values
+            return values, values
         values = critic(features)
-        return pick(values.transpose(-1, -2), self.batch.actions), values
+        return pick(values.movedim(1, -1), self.batch.actions[:, 0]), values
 
     def _action_critic_loss(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         predictions, values = self._replayed_values(self.policy.action_critic, self.critic_features)
-        batch = self.batch
-        usable = can_bootstrap(batch.next_action_masks, (batch.discounts * (1 - batch.dones))[:, 0])
-        return twin_loss(predictions, targets, None if usable is None else usable[:, None].expand_as(targets)), values.detach()
+        batch, usable = self.batch, None
+        if batch.next_action_masks is not None:
+            usable = can_bootstrap(batch.next_action_masks, (batch.discounts * (1 - batch.dones))[:, 0])
+        return twin_loss(predictions, targets, None if usable is None else usable.expand_as(targets)), values
 
-    def _draw_options(self) -> tuple[Tensor, Tensor | None]:
-        """An option per row, and 1 where the option policy chose it. The action policy learns only from those."""
+    def _draw_options(self) -> tuple[Tensor, int]:
+        """An option per row, and how many rows at the front got a random one. The action policy learns from the rest."""
         if self.objective.option_target == "replayed":
-            return self.batch.options, None
-        chosen = (th.arange(self.size, device=self.unit.device) >= int(_PROBE_RATE * self.size)).float()
-        return choose(self.option_choice * chosen[:, None]), chosen
+            return self.batch.options, 0
+        probes = int(_PROBE_RATE * self.size)
+        return choose(F.pad(self.option_choice[:, probes:], (probes, 0)), dim=0), probes
 
-    def _judge_actions(self, options: Tensor, discrete_values: Tensor) -> Actions:
+    def _discrete_log_probs(self) -> Tensor:
+        """Every option's policy over the legal actions: (options, batch, actions)."""
+        return masked_log_softmax(self.action_outputs.mT, self.batch.action_masks)
+
+    def _judge_actions(self, options: Tensor, chosen: Tensor, discrete_values: Tensor) -> Actions:
+        """``chosen`` (options, batch) is ``options`` as one-hot codes."""
         target = self.objective.target_entropy
         if self.policy.discrete:
-            masks = self.batch.action_masks
-            all_log_probs = masked_log_softmax(self.action_outputs, None if masks is None else masks[:, None])
-            log_probs = of_option(all_log_probs, options)
-            values = pick(discrete_values.amin(0), options[:, None])
+            all_log_probs = self._discrete_log_probs()
+            log_probs = of_option(all_log_probs.mT, options)
+            values = (discrete_values.detach().amin(0) * chosen).sum(1).T
             nats = entropy(log_probs.detach())
-            surplus = entropy_surplus(nats, target, log_probs, masks)
+            surplus = entropy_surplus(nats, target, log_probs, self.batch.action_masks)
             drawn = choose(log_probs.detach())
-            return Actions(soft_value(log_probs, values, self.temperature), nats, surplus, pick(all_log_probs, drawn[:, None]))
-        unsquashed = sample_gaussian(*gaussian_parameters(of_option(self.action_outputs, options)))
-        log_probs = squashed_log_prob(unsquashed[:, None], *gaussian_parameters(self.action_outputs))
-        inputs = th.cat([self.critic_features.detach(), unsquashed.tanh()], dim=-1)
-        values = pick(self.policy.action_critic(inputs, frozen=True)[:, :, 0], options).amin(0)
-        nats = -pick(log_probs, options)
+            soft_values = soft_value(log_probs, values, self.temperature)
+            return Actions(soft_values, soft_values.detach(), nats, surplus, pick(all_log_probs, drawn))
+        unsquashed = sample_gaussian(*gaussian_parameters((self.action_outputs * chosen[:, None]).sum(0), dim=0))
+        log_probs = squashed_log_prob(unsquashed, *gaussian_parameters(self.action_outputs, dim=1), dim=1)
+        inputs = th.cat([self.critic_features.detach(), unsquashed.tanh().T], dim=-1)
+        values, lowest = self._fresh_values(inputs, chosen)
+        nats = (log_probs * chosen).sum(0).neg()
         surplus = nats.detach() - (-self.policy.action_size if isinstance(target, str) else target)
-        return Actions(values + self.temperature * nats, nats.detach(), surplus, log_probs)
+        bonus = self.temperature * nats
+        return Actions(values + bonus, lowest + bonus.detach(), nats.detach(), surplus, log_probs)
 
-    @th.no_grad()
-    def option_targets(self, options: Tensor, actions: Actions) -> Tensor:
+    def _fresh_values(self, inputs: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's value by one twin, with a gradient, and the lowest of all twins', without: two (batch,).
+
+        The twins share the batch out, so the action policy climbs their mean at the cost of one backward pass.
+        """
+        critic, twins = self.policy.action_critic, self.policy.n_critics
+        if self.size % twins:
+            values = (critic(inputs, frozen=True) * chosen).sum(1)
+            return values.mean(0), values.detach().amin(0)
+        inputs, chosen = inputs.unflatten(0, (twins, -1)), chosen.unflatten(1, (twins, -1)).transpose(0, 1)
+        values = (critic(inputs, frozen=True) * chosen).sum(1)
+        with th.no_grad():
+            lowest = values.detach()
+            for shift in range(1, twins):
+                lowest = th.minimum(lowest, (critic(inputs.roll(shift, 0)).roll(-shift, 0) * chosen).sum(1))
+        return values.flatten(), lowest.flatten()
+
+    def option_targets(self, chosen: Tensor, actions: Actions) -> Tensor:
         """The option critic's target for each row's option (Eq. 8): (batch,)."""
         policy, batch = self.policy, self.batch
-        targets, log_probs = actions.soft_values, actions.log_probs
+        targets, log_probs = actions.lowest_soft_values, actions.log_probs
         if self.objective.option_target == "replayed":
             if policy.discrete:
-                masks = None if batch.action_masks is None else batch.action_masks[:, None]
-                log_probs = pick(masked_log_softmax(self.action_outputs, masks), batch.actions)
+                log_probs = pick(self._discrete_log_probs(), batch.actions[:, 0])
             else:
-                unsquashed = batch.actions.clamp(-0.999, 0.999).atanh()
-                log_probs = squashed_log_prob(unsquashed[:, None], *gaussian_parameters(self.action_outputs))
+                unsquashed = batch.actions.clamp(-0.999, 0.999).atanh().T
+                log_probs = squashed_log_prob(unsquashed, *gaussian_parameters(self.action_outputs, dim=1), dim=1)
             values = self._replayed_values(policy.action_critic_target, policy.critic_extractor_target(self.inputs))[0]
-            targets = pick(values.amin(0) - self.temperature * log_probs, options)
+            targets = ((values.amin(0) - self.temperature * log_probs) * chosen).sum(0)
         if self.objective.mi_form == "posterior":
-            targets = targets + self.information_weight * losses.option_log_posterior(log_probs, self.option_choice, options)
+            targets = targets + self.information_weight * losses.option_log_posterior(log_probs + self.option_choice, chosen)
         return targets
 
     def _option_actor_loss(self) -> tuple[Tensor, Tensor, Tensor]:
         """The option policy's loss, its entropy, and I(option; state)."""
-        log_probs, weights = self.option_log_probs.detach(), self._previous_option_weights()
-        values = th.cat([self.option_values.detach().amin(0), self.next_option_values])
-        in_state = losses.choice_in_state(log_probs)
+        log_probs = self.option_log_probs.detach()
+        probs = log_probs.exp()
+        # A state follows the replayed option, and a next state follows what the option policy chooses now. Only the
+        # latter tells the current policy which of its own choices last.
+        weights = th.cat([self.previous, F.pad(self.option_choice.exp(), (0, 0, 0, 1))], dim=1)
+        values = th.cat([self._combine(self.option_values.detach()), self.next_option_values], dim=1)
+        nats = th.dot((probs * log_probs).sum(1).flatten(), weights.flatten()) / -weights.shape[1]
         if self.objective.mi_form == "information":
-            values = values + self.information_weight * losses.information_bonus(in_state, self.usage)
-        best = losses.best_option_policy(values, self.option_temperature, self.switch_cost)
-        loss = losses.option_policy_loss(self.option_log_probs, best, weights)
-        return loss, (weights * entropy(log_probs)).sum(-1).mean(), losses.state_information(in_state)
+            bonus = losses.information_bonus(log_probs[-1], recent_rows(self.size), self.live[2:])
+            values.addcmul_(self.information_weight, bonus)
+            weights = th.lerp(weights, self.codes[:, -1:], _FIRST_STEP_WEIGHT)
+        best = losses.best_option_policy(values, self.option_temperature, self.costs)
+        return losses.option_policy_loss(self.option_log_probs, best, weights), nats, losses.state_information(probs[-1])
 
-    def _previous_option_weights(self) -> Tensor:
-        """Which previous option each row follows: (2 * batch, options + 1).
-
-        A state follows the replayed option, and a next state follows what the option policy chooses now. Only the
-        latter tells the current policy which of its own choices last.
-        """
-        slots = th.arange(self.policy.n_options + 1, device=self.unit.device)
-        replayed = (self.batch.previous_options[:, None] % len(slots) == slots).float()
-        return th.cat([replayed, th.nn.functional.pad(self.option_choice.exp(), (0, 1))])
-
-    def _option_tuning_loss(self, option_entropy: Tensor) -> Tensor | float:
-        policy, objective = self.policy, self.objective
-        if policy.n_options == 1:
-            return 0.0
-        target = objective.target_option_entropy
-        target = _OPTION_ENTROPY * math.log(policy.n_options) if isinstance(target, str) else target
-        return (
-            policy.option_temperature.loss(option_entropy - target)
-            + policy.information_weight.loss(losses.usage_surplus(self.usage, _USAGE_ENTROPY))
-            + policy.switch_weight.loss(objective.target_switch_rate - self.switch_rate)
-        )
+    def _surpluses(self, action_surplus: Tensor, option_entropy: Tensor) -> Tensor:
+        """For each coefficient, how far what it encourages is above its target. A tuned one falls while that is positive."""
+        n_options, target = self.policy.n_options, self.objective.target_option_entropy
+        if n_options == 1:
+            return F.pad(action_surplus[None], (0, 3))
+        target = _OPTION_ENTROPY * math.log(n_options) if isinstance(target, str) else target
+        return th.cat([th.stack([action_surplus, option_entropy - target]), self.live[:2]])

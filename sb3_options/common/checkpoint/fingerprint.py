@@ -12,7 +12,10 @@ from sb3_options.common.checks import argument_names
 from sb3_options.common.spaces import describe_space
 
 #: Arguments that do not change what is learnt, or that are described in another way.
-_LEFT_OUT = {"env", "policy", "verbose", "device", "tensorboard_log", "stats_window_size", "_init_setup_model"}
+_LEFT_OUT = {
+    *("env", "policy", "verbose", "device", "compile_update"),
+    *("tensorboard_log", "stats_window_size", "_init_setup_model"),
+}
 _NORMALIZER_SETTINGS = ("norm_obs", "norm_reward", "norm_obs_keys", "clip_obs", "clip_reward", "gamma", "epsilon")
 
 

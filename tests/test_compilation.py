@@ -1,0 +1,65 @@
+"""``compile_update=True``: one graph, the plain update's numbers, and no stop where there is no compiler."""
+
+from functools import partial
+
+import pytest
+import torch as th
+
+from helpers import BOTH, BOX, Counter, Masked, randomize, small, weights
+from sb3_options import SVQN, VMOC
+
+pytestmark = pytest.mark.filterwarnings("error:compile_update")
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    th.compiler.reset()
+
+
+def trained(algorithm, env, **settings):
+    model = small(algorithm, env, **settings)
+    randomize(model.policy, 0.2)
+    model.policy.optimizer.param_groups[0]["eps"] = 1e-4
+    return model.learn(36, log_interval=None)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "make_env", "settings"),
+    [
+        (VMOC, partial(Counter, action_space=BOX), {}),
+        (VMOC, Masked, {}),
+        (SVQN, Masked, {"sequence_length": 2, "burn_in": 1}),
+        (SVQN, partial(Counter, action_space=BOX), {"sequence_length": 2, "policy_kwargs": {"rnn_type": "lstm"}}),
+    ],
+)
+def test_the_update_traces_as_one_graph_and_matches_eager(algorithm, make_env, settings, monkeypatch):
+    graphs = []
+
+    def backend(graph, inputs):
+        """Traces the backward pass too, as the default one does, but needs no C++ and keeps torch's random numbers."""
+        graphs.append(graph)
+        return th._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    monkeypatch.setattr(th, "compile", partial(th.compile, backend=backend))
+    compiled, plain = (trained(algorithm, make_env(), compile_update=flag, **settings) for flag in (True, False))
+    assert len(graphs) == 1 and compiled._n_updates == 4
+    assert compiled.policy.state_dict().keys() == plain.policy.state_dict().keys()
+    assert th.allclose(weights(compiled), weights(plain), rtol=1e-4, atol=2e-5)
+    assert compiled.logger.name_to_value == pytest.approx(plain.logger.name_to_value, rel=1e-3, abs=1e-5)
+
+
+def test_without_a_compiler_training_warns_once_and_goes_on():
+    from torch._inductor import config
+
+    with config.patch({"cpp.cxx": ("/no/such/compiler",)}), pytest.warns(UserWarning, match="compile_update") as warned:
+        model = trained(VMOC, Counter(), compile_update=True)
+    assert sum("compile_update" in str(warning.message) for warning in warned) == 1
+    assert th.equal(weights(model), weights(trained(VMOC, Counter())))
+
+
+@pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("algorithm", BOTH)
+def test_on_cuda_no_graph_is_skipped(algorithm):
+    th._dynamo.utils.counters.clear()
+    model = small(algorithm, Counter(action_space=BOX), compile_update=True, device="cuda").learn(80)
+    assert not th._dynamo.utils.counters["inductor"]["cudagraph_skips"] and weights(model).isfinite().all()

@@ -1,0 +1,118 @@
+"""An update that is replayed must give what the plain one does, and must not be replayed when it could not."""
+
+import copy
+
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from torch import nn
+
+from helpers import BOTH, BOX, Counter, Masked, Sampled, randomize, small, weights
+from sb3_options import DRQN, DSQN, SVQN, VMOC, RecurrentSAC
+from sb3_options.common.recording import Replayer, replayer
+
+PARTS = spaces.Dict(a=spaces.Discrete(3, start=2), b=spaces.Box(-1, 1, (2, 2)), c=spaces.MultiBinary(2))
+PAPER = {"mi_form": "posterior", "option_target": "replayed", "ent_coef": 0.05, "switch_cost": "auto_0.1"}
+CASES = {
+    "vmoc-box": (VMOC, lambda: Counter(action_space=BOX), {}),
+    "vmoc-three-twins": (VMOC, lambda: Sampled(PARTS, BOX), {"batch_size": 9, "policy_kwargs": {"n_critics": 3}}),
+    "vmoc-odd-batch": (VMOC, lambda: Counter(action_space=BOX), {"batch_size": 7, "n_options": 1, "max_grad_norm": 0.01}),
+    "vmoc-wide": (VMOC, lambda: Counter(action_space=BOX), {"batch_size": 1200}),
+    "vmoc-masks": (VMOC, Masked, {"policy_kwargs": {"activation_fn": nn.ELU}}),
+    "vmoc-paper": (VMOC, lambda: Counter(action_space=BOX), PAPER),
+    "vmoc-frozen": (VMOC, Counter, {"freeze_options": True}),
+    "svqn": (SVQN, lambda: Sampled(PARTS), {"burn_in": 2, "n_steps": 2}),
+    "svqn-box-lstm": (SVQN, lambda: Counter(action_space=BOX), {"policy_kwargs": {"rnn_type": "lstm"}}),
+    "svqn-masks": (SVQN, Masked, {"balance_losses": False, "policy_kwargs": {"activation_fn": nn.Tanh}}),
+    "dsqn": (DSQN, Counter, {}),
+    "drqn": (DRQN, Counter, {}),
+    "sac_lstm": (RecurrentSAC, lambda: Counter(action_space=BOX), {}),
+}
+
+
+@pytest.fixture(autouse=True)
+def record_at_once(monkeypatch):
+    monkeypatch.setattr(replayer, "_PATIENCE", 1)
+
+
+def both_ways(script, algorithm=VMOC, make_env=Counter, **settings):
+    """Run a script on two like models, of which only the first may replay. They must end alike."""
+    models = []
+    for enabled in (True, False):
+        model = small(algorithm, make_env(), **settings)
+        randomize(model.policy, 0.2)
+        # With Adam's usual epsilon, a gradient that is only rounding error would make a whole step.
+        model.policy.optimizer.param_groups[0]["eps"] = 1e-4
+        model._acting.enabled = model._updating.enabled = enabled
+        script(model)
+        models.append(model)
+    assert th.allclose(weights(models[0]), weights(models[1]), rtol=1e-4, atol=2e-5)
+    assert models[0].logger.name_to_value == pytest.approx(models[1].logger.name_to_value, rel=1e-3, abs=1e-5)
+    return models[0]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_replayed_run_learns_what_a_plain_one_does(case):
+    algorithm, make_env, settings = CASES[case]
+    model = both_ways(lambda model: model.learn(60, log_interval=None), algorithm, make_env, **settings)
+    assert model._updating._tape is not None and model._acting._tape is not None
+    assert {float(state["step"]) for state in model.policy.optimizer.state.values()} == {10}
+
+
+def swap_memory(model):
+    for parameter in model.policy.parameters():
+        parameter.data = parameter.data * 0.9
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model, "kl_coef", 5.0),
+        lambda model: setattr(model, "batch_size", 3),
+        lambda model: setattr(model, "lr_schedule", lambda _: 0.01),
+        lambda model: model.policy.embedding.requires_grad_(False),
+        lambda model: model.policy.embedding.__setitem__(1, nn.Tanh()),
+        lambda model: model.policy.embedding.register_forward_hook(lambda _, __, output: 2 * output),
+        lambda model: model.policy.embedding[0].weight.register_hook(th.neg),
+        lambda model: model.policy.optimizer.register_step_post_hook(lambda *_: model.policy.embedding[0].bias.data.zero_()),
+        lambda model: model.set_parameters(copy.deepcopy(model.get_parameters())),
+        swap_memory,
+    ],
+)
+def test_a_change_in_mid_run_takes_effect(change):
+    def script(model):
+        model.learn(40)
+        change(model)
+        model.learn(28, reset_num_timesteps=False, log_interval=None)
+
+    both_ways(script, SVQN)
+
+
+class Counting(FlattenExtractor):
+    calls = 0
+
+    def forward(self, observations):
+        Counting.calls += 1
+        return super().forward(observations)
+
+
+def test_a_user_s_module_runs_at_every_step():
+    Counting.calls = 0
+    model = small(SVQN, Counter(), policy_kwargs={"features_extractor_class": Counting}).learn(60)
+    assert Counting.calls == 60 + model._n_updates
+
+
+@pytest.mark.parametrize("function", [lambda x: x * 2 if x.sum() > 0 else x * 3, lambda x: x[x > 0].sum()])
+def test_a_function_whose_kernels_depend_on_values_is_not_replayed(function):
+    replay = Replayer(nn.Identity())
+    for values in ([1.0, 2.0], [1.0, 2.0], [1.0, 2.0], [-5.0, 1.0]):
+        assert th.equal(replay(function, (th.tensor(values),)), function(th.tensor(values)))
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+def test_a_deep_copy_trains_its_own_weights(algorithm):
+    model = small(algorithm, Counter()).learn(40)
+    twin, before = copy.deepcopy(model), weights(model)
+    twin.train(4)
+    assert th.equal(weights(model), before) and not th.equal(weights(twin), before)
