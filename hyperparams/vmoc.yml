@@ -32,10 +32,11 @@ Pendulum-v1:
   policy: MlpOptionPolicy
   n_timesteps: 15_000
 
-# checked, over its first 50,000 steps
+# checked, up to a return of 3,500
 HalfCheetah-v5:
   policy: MlpOptionPolicy
   n_timesteps: 1_000_000
+  policy_kwargs: dict(net_arch=dict(option_pi=[32, 32], option_qf=[64, 64]))
 
 # untested
 atari:

@@ -344,6 +344,13 @@ def test_each_optuna_trial_gets_its_own_checkpoint(zoo):
     assert all(store.is_finished(Path(f"logs/svqn/CartPole-v1_1/trial_{number}")) for number in (0, 1))
 
 
+def test_a_second_study_does_not_meet_the_first_one_s_checkpoints(zoo):
+    Path("run.yml").write_text("default: {policy: MlpPolicy, callback: [sb3_options.ResumableCheckpoint: {path: saves}]}")
+    for _ in range(2):
+        zoo("train", "--algo svqn -conf run.yml -optimize --n-trials 1 --no-optim-plots -n 40 --eval-episodes 1")
+    assert all(store.is_finished(Path(f"saves/study_{number}/trial_0")) for number in (1, 2))
+
+
 def test_resuming_unpickles_nothing(tmp_path):
     crashed(MODELS["vmoc"](), tmp_path, 40)
     (tmp_path / "model.zip").unlink()

@@ -100,7 +100,10 @@ def test_every_draw_from_a_search_space_is_valid(algo):
         ALGORITHMS[algo]("MlpPolicy", Counter(action_space=BOX if algo == "sac_lstm" else None), **settings)
 
 
-@pytest.mark.parametrize("path", sorted(FOLDER.glob("*.yml")), ids=lambda path: path.stem)
+OUR_FILES = [path for path in sorted(FOLDER.glob("*.yml")) if path.stem.removesuffix("-paper") in ALGORITHMS]
+
+
+@pytest.mark.parametrize("path", OUR_FILES, ids=lambda path: path.stem)
 def test_shipped_files_pass_the_checks_and_read_the_same_to_a_plain_yaml_reader(path):
     blocks = lenient_yaml.load(str(path))
     assert "default" in blocks and blocks == yaml.safe_load(path.read_text())

@@ -21,11 +21,15 @@ FOLDER = _HERE / "hyperparams" if (_HERE / "hyperparams").is_dir() else _HERE.pa
 _ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
 
 
-def shipped_config(algo: str, config: str) -> str:
-    """Our YAML in place of the zoo's default path, or of a bare name such as ``vmoc-paper``. Any other stays."""
+def default_config(algo: str, config: str) -> str:
+    """Our YAML in place of the zoo's default path, where our algorithms have no file. Any other stays."""
     zoo = Path(rl_zoo3.__file__).parent
-    if Path(config).parent in (zoo / "hyperparams", zoo.parent / "hyperparams") and not Path(config).exists():
-        return str(FOLDER / f"{algo}.yml")
+    missing = Path(config).parent in (zoo / "hyperparams", zoo.parent / "hyperparams") and not Path(config).exists()
+    return str(FOLDER / f"{algo}.yml") if missing else config
+
+
+def named_config(config: str) -> str:
+    """Our YAML in place of a bare name such as ``vmoc-paper``. Any other stays."""
     named = FOLDER / f"{config.removesuffix('.yml')}.yml"
     return str(named) if Path(config).name == config and named.is_file() and not Path(config).exists() else config
 

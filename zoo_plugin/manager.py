@@ -44,8 +44,9 @@ def extend(algorithms: Container[str]) -> None:
 
     def init(original: Callable[..., None], manager: Any, *args: Any, **kwargs: Any) -> None:
         original(manager, *args, **kwargs)
+        manager.config = config.named_config(manager.config)
         if manager.algo in algorithms:
-            manager.config = config.shipped_config(manager.algo, manager.config)
+            manager.config = config.default_config(manager.algo, manager.config)
 
     def read(original: Callable[[Any], Any], manager: Any) -> Any:
         hyperparams, saved = (

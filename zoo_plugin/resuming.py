@@ -25,6 +25,17 @@ def checkpoint_arguments(callbacks: Any) -> dict[str, Any] | None:
     return next((arguments or {} for name, arguments in entries(callbacks) if _is_checkpoint(name)), None)
 
 
+def take_checkpoint(hyperparams: dict[str, Any]) -> dict[str, Any]:
+    """Remove a block's ``ResumableCheckpoint``, and return its arguments."""
+    arguments = checkpoint_arguments(hyperparams.get("callback"))
+    if arguments is not None:
+        if "path" in arguments:
+            raise ValueError("A sweep gives each run's checkpoint its own folder. Remove 'path' from the YAML.")
+        others = [entry for entry in entries(hyperparams["callback"]) if not _is_checkpoint(entry[0])]
+        hyperparams["callback"] = [{name: own} if own else name for name, own in others]
+    return arguments or {}
+
+
 def _with_path(callbacks: Any, path: Path) -> list[Any]:
     return [
         {name: {**(arguments or {}), "path": str(path)}} if _is_checkpoint(name) else {name: arguments} if arguments else name
@@ -52,9 +63,8 @@ def _unfinished_run(manager: Any) -> Path | None:
     return None
 
 
-def _claim_run_folder(manager: Any) -> Path:
-    """The zoo's next folder, or a later one if a parallel run has just taken that."""
-    folder = Path(manager.save_path)
+def _claim_folder(folder: Path) -> Path:
+    """A numbered folder, or a later one if another run has taken that."""
     while True:
         try:
             folder.mkdir(parents=True)
@@ -67,17 +77,17 @@ def _claim_run_folder(manager: Any) -> Path:
 def prepare_run(manager: Any, hyperparams: dict[str, Any]) -> None:
     """Point the manager and the block's ``ResumableCheckpoint``, if it has one, at their folders."""
     arguments = checkpoint_arguments(hyperparams.get("callback"))
-    if arguments is None:
+    if arguments is None or getattr(manager, "has_own_folder", False):
         return
     if manager.optimize_hyperparameters:
-        hyperparams["callback"] = _with_path(
-            hyperparams["callback"], Path(arguments.get("path") or _claim_run_folder(manager))
-        )
+        # Every study numbers its trials from 0, so two of them cannot share a folder.
+        study = _claim_folder(Path(arguments["path"]) / "study_1" if "path" in arguments else Path(manager.save_path))
+        hyperparams["callback"] = _with_path(hyperparams["callback"], study)
         return
     folder = Path(arguments["path"]) if "path" in arguments else _unfinished_run(manager)
     record = None if folder is None else _read_record(folder)
     if folder is None or record is None:
-        run = _claim_run_folder(manager)
+        run = _claim_folder(Path(manager.save_path))
         folder = folder or run / "checkpoint"
     else:
         run = Path(record["run"]) if "path" in arguments else folder.parent

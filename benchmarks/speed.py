@@ -1,0 +1,106 @@
+"""The speed of whole ``learn`` loops on one thread, as ratios to a peer that runs in turns with them.
+
+python benchmarks/speed.py                 # every comparison
+python benchmarks/speed.py sac pixels      # some of them; SBX takes part if `pip install sbx-rl` has been run
+"""
+
+import argparse
+import importlib
+import importlib.util
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import sb3_options  # noqa: F401
+from turns import take_turns
+
+LEARNING_STARTS = 1000
+
+
+def build(algorithm: str, env: str, policy: str = "MlpPolicy", **arguments: Any) -> Any:
+    package, name = algorithm.split(".")
+    return getattr(importlib.import_module(package), name)(
+        policy, env, learning_starts=LEARNING_STARTS, seed=0, device="cpu", **arguments
+    )
+
+
+def with_full_buffer(algorithm: str, env: str, size: int) -> Any:
+    """A model whose buffer holds its first steps, over and over, in every row."""
+    model = build(algorithm, env, buffer_size=size).learn(LEARNING_STARTS)
+    buffer, ends = model.replay_buffer, dict(model.replay_buffer.final_frames)
+    for column in buffer.columns.values():
+        column[:] = np.resize(column[:LEARNING_STARTS], column.shape)
+    for start in range(0, size, LEARNING_STARTS):
+        buffer.final_frames.update({(start + row, env): frame for (row, env), frame in ends.items()})
+    buffer.full = True
+    return model
+
+
+class Comparison(NamedTuple):
+    #: The first is the peer.
+    builders: dict[str, Any]
+    steps_per_turn: int
+    #: What is counted: env steps, or frames that get a TD loss.
+    unit: str = "steps"
+
+
+VMOC, SVQN, CHEETAH, CARTPOLE = "sb3_options.VMOC", "sb3_options.SVQN", "HalfCheetah-v5", "CartPole-v1"
+#: As in the zoo's block for HalfCheetah.
+NARROW = {"pi": [256, 256], "qf": [256, 256], "option_pi": [32, 32], "option_qf": [64, 64]}
+as_sac = partial(build, env=CHEETAH, batch_size=256, policy_kwargs={"net_arch": [256, 256]})
+on_pixels = partial(build, env="FlickeringPong-v0", policy="CnnPolicy", buffer_size=10_000)
+COMPARISONS = {
+    "sac": Comparison(
+        {
+            "SAC": partial(as_sac, "stable_baselines3.SAC"),
+            "VMOC": partial(as_sac, VMOC),
+            "VMOC, narrow option networks": partial(as_sac, VMOC, policy_kwargs={"net_arch": NARROW}),
+            "VMOC at its defaults": partial(build, VMOC, CHEETAH),
+            "TQC": partial(as_sac, "sb3_contrib.TQC"),
+            **({"SBX's SAC": partial(as_sac, "sbx.SAC")} if importlib.util.find_spec("sbx") else {}),
+        },
+        40,
+    ),
+    # Our default batch is 16 windows of 16 frames.
+    "pixels": Comparison(
+        {
+            "DQN": partial(on_pixels, "stable_baselines3.DQN", batch_size=256),
+            "SVQN": partial(on_pixels, SVQN),
+            "DRQN": partial(on_pixels, "sb3_options.DRQN"),
+        },
+        16,
+        "frames",
+    ),
+    **{
+        f"{name}-buffer": Comparison(
+            {f"{n:,} rows": partial(with_full_buffer, algorithm, env, n) for n in (10**5, 10**6)}, steps
+        )
+        for name, algorithm, env, steps in (("vmoc", VMOC, CHEETAH, 40), ("svqn", SVQN, CARTPOLE, 160))
+    },
+    "options": Comparison({f"{n} options": partial(build, VMOC, CHEETAH, n_options=n) for n in (4, 40)}, 20),
+    "length": Comparison({f"{n} steps": partial(build, SVQN, "Pendulum-v1", sequence_length=n) for n in (16, 160)}, 40),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("comparisons", nargs="*", help=", ".join(COMPARISONS))
+    parser.add_argument("--rounds", type=int, default=20, help="turns for each model (default: 20)")
+    args = parser.parse_args()
+    if unknown := set(args.comparisons) - set(COMPARISONS):
+        parser.error(f"unknown comparisons {sorted(unknown)}; choose from {list(COMPARISONS)}")
+    print("| Comparison | Model | A second | Median ratio to the first | Quartiles | In products |\n|---|---|---|---|---|---|")
+    for name in args.comparisons or COMPARISONS:
+        builders, steps, unit = COMPARISONS[name]
+        timings = take_turns(builders, LEARNING_STARTS + 3 * steps, steps, args.rounds)
+        peer = getattr(next(iter(timings.values())), unit)
+        for model, timing in timings.items():
+            rates = getattr(timing, unit)
+            low, ratio, high = np.percentile(rates / peer, [25, 50, 75])
+            share = f"{timing.product_share:.0%}" if timing.product_share else "not torch"
+            print(f"| `{name}` | {model} | {np.median(rates):,.0f} {unit} | {ratio:.2f} | {low:.2f} to {high:.2f} | {share} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""Timing ``learn`` loops side by side. Each runs in a process of its own, and they take short turns on one core.
+
+A shared machine's speed drifts by tens of percent within a minute. Turns of about a second give all the same share of that.
+"""
+
+import multiprocessing
+import os
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.callbacks import BaseCallback
+
+_PRODUCTS = ("mm", "bmm", "addmm", "addmm_", "baddbmm", "mkldnn_convolution", "convolution_backward", "_slow_conv2d_forward")
+
+
+class Timing(NamedTuple):
+    #: For each turn, the env steps a second, and the frames a second that got a TD loss.
+    steps: np.ndarray
+    frames: np.ndarray
+    #: The share of the time in torch's matrix products and convolutions.
+    product_share: float
+
+
+class _TakeTurns(BaseCallback):
+    """Holds ``learn`` at the start of a rollout, and lets it go on for as many steps as the other end of a pipe says."""
+
+    def __init__(self, pipe: Connection) -> None:
+        super().__init__()
+        self.pipe = pipe
+        self.frames = 0.0
+        self.profiler: Any = None
+        self.turn: tuple[int, int, float] | None = None
+
+    def _on_training_start(self) -> None:
+        buffer = self.model.replay_buffer  # type: ignore[attr-defined]
+        sample = buffer.sample
+
+        def counting(*args: Any, **kwargs: Any) -> Any:
+            batch = sample(*args, **kwargs)
+            self.frames += float(batch.mask.sum()) if hasattr(batch, "mask") else len(batch.rewards)
+            return batch
+
+        buffer.sample = counting
+
+    def _on_rollout_start(self) -> None:
+        now = self.model.num_timesteps
+        if self.turn is not None:
+            first, steps, started = self.turn
+            if now < first + steps:
+                return
+            seconds = time.perf_counter() - started
+            if self.profiler is not None:
+                self.profiler.stop()
+                events = self.profiler.key_averages()
+                seconds = sum(event.self_cpu_time_total for event in events if event.key[6:] in _PRODUCTS) / 1e6
+            self.pipe.send((now - first, self.frames, seconds))
+        steps, profile = self.pipe.recv()
+        self.profiler = th.profiler.profile() if profile else None
+        if profile:
+            self.profiler.start()
+        self.frames, self.turn = 0.0, (now, steps, time.perf_counter())
+
+    def _on_step(self) -> bool:
+        return True
+
+
+def _work(build: Callable[[], Any], pipe: Connection) -> None:
+    th.set_num_threads(1)
+    if hasattr(os, "sched_setaffinity"):
+        # This also holds JAX, which has no setting for it, to one thread's worth.
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    build().learn(10_000_000, _TakeTurns(pipe))
+
+
+def take_turns(builders: dict[str, Callable[[], Any]], warm_up: int, steps: int, rounds: int) -> dict[str, Timing]:
+    """Time each model over ``rounds`` turns of ``steps``, after ``warm_up`` steps. The builders must be picklable."""
+    context, pipes, workers = multiprocessing.get_context("spawn"), {}, []
+    for name, build in builders.items():
+        pipes[name], other_end = context.Pipe()
+        workers.append(context.Process(target=_work, args=(build, other_end)))
+        workers[-1].start()
+        other_end.close()
+
+    def one_round(length: int, profile: bool = False) -> np.ndarray:
+        results = []
+        for pipe in pipes.values():
+            pipe.send((length, profile))
+            results.append(pipe.recv())
+        return np.array(results).T
+
+    try:
+        one_round(warm_up)
+        done, frames, seconds = np.stack([one_round(steps) for _ in range(rounds)], axis=-1)
+        profiled, _, in_products = one_round(steps, profile=True)
+    finally:
+        for worker in workers:
+            worker.kill()
+    shares = in_products / profiled / (seconds.sum(1) / done.sum(1))
+    return dict(zip(builders, map(Timing, done / seconds, frames / seconds, shares), strict=True))

@@ -1,0 +1,23 @@
+# DSQN, DRQN and ADRQN with the settings of svqn-paper.yml: python -m rl_zoo3.train --algo drqn -conf baselines-paper
+
+# untested
+default: &paper
+  policy: MultiInputPolicy
+  n_timesteps: 300_000
+  buffer_size: 300_000
+  learning_rate: 1.0e-4
+  gamma: 0.95
+  batch_size: 32
+  sequence_length: 5
+  store_states: false
+  balance_losses: false
+  policy_kwargs: dict(hidden_size=256, n_critics=1, layer_norm=False, net_arch=[256])
+
+# untested
+atari:
+  <<: *paper
+  env_wrapper:
+    - stable_baselines3.common.atari_wrappers.AtariWrapper
+  n_timesteps: 10_000_000
+  buffer_size: 1_000_000
+  gamma: 0.99

@@ -1,0 +1,126 @@
+"""One run of a sweep, through the zoo's ``train``: ``python -m zoo_plugin.sweep.worker FOLDER``."""
+
+import signal
+import sys
+import time
+from pathlib import Path
+from typing import Any, ClassVar
+
+import optuna
+import rl_zoo3
+import rl_zoo3.train
+from optuna.storages.journal import JournalFileBackend
+from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+import zoo_plugin
+from sb3_options import ResumableCheckpoint
+from zoo_plugin import resuming
+from zoo_plugin.sweep import arguments
+from zoo_plugin.sweep.folders import RunFolder
+from zoo_plugin.sweep.plan import Run
+
+_CHECKPOINT_FREQ = 10_000
+#: The evaluations in a run, unless --eval-freq is given.
+_EVALUATIONS = 10
+
+
+class _ReportProgress(BaseCallback):
+    def __init__(self, folder: RunFolder) -> None:
+        super().__init__()
+        self.folder, self.due = folder, 0.0
+
+    def _on_step(self) -> bool:
+        if time.monotonic() > self.due:
+            self.due = time.monotonic() + 2
+            self.folder.progress = self.num_timesteps / self.model._total_timesteps
+        return True
+
+
+class _Manager(ExperimentManager):
+    """The zoo's manager, in the folder that the sweep has chosen, and with a checkpoint where one is possible."""
+
+    folder: ClassVar[RunFolder]
+    run: ClassVar[Run]
+    #: Tells :mod:`zoo_plugin.resuming` not to look for a folder.
+    has_own_folder = True
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.save_path, self.params_path = str(self.folder.path), str(self.folder.path / self.env_name)
+
+    def read_hyperparameters(self) -> Any:
+        hyperparams, saved = super().read_hyperparameters()
+        self.block_checkpoint = resuming.take_checkpoint(hyperparams)
+        return hyperparams, saved
+
+    def create_callbacks(self) -> None:
+        if "--eval-freq" not in self.run.arguments:
+            self.eval_freq = max(self.n_timesteps // _EVALUATIONS, 1)
+        super().create_callbacks()
+        self.callbacks.append(_ReportProgress(self.folder))
+        if issubclass(rl_zoo3.ALGOS[self.algo], OffPolicyAlgorithm):
+            save_freq = self.run.checkpoint_freq or self.block_checkpoint.get("save_freq", _CHECKPOINT_FREQ)
+            self.callbacks.append(ResumableCheckpoint(self.folder.checkpoint, save_freq))
+        elif self.run.trials is None:
+            print(f"{self.algo} is on-policy, so it has no checkpoint: if it is interrupted, it starts over.")
+
+    def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
+        # If the YAML has changed, the checkpoint will refuse it, and the run's record must stay true.
+        if not (self.folder.checkpoint / "model.zip").exists():
+            super()._save_config(saved_hyperparams)
+
+    def hyperparameters_optimization(self) -> None:
+        storage: Any = self.storage
+        if storage.endswith(".log"):
+            storage = optuna.storages.JournalStorage(JournalFileBackend(storage))
+        study = optuna.create_study(storage=storage, study_name=self.study_name, load_if_exists=True, direction="maximize")
+        for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):
+            # We hold this worker's lock, so its trial was cut short. Left as running, it would count toward the total.
+            if trial.user_attrs.get("worker") == str(self.folder.path):
+                study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
+        # A worker that starts again must not draw its first trials again.
+        self.seed += 1000 * len(study.trials)
+        super().hyperparameters_optimization()
+
+    def objective(self, trial: optuna.Trial) -> float:
+        trial.set_user_attr("worker", str(self.folder.path))
+        value = super().objective(trial)
+        self.folder.progress = trial.number / (self.run.trials or 1)
+        return value
+
+
+def zoo_command(run: Run, folder: Path) -> list[str]:
+    """The arguments of the zoo's ``train``."""
+    own = {"--num-threads": ["1"], "--seed": [str(run.seed)]}
+    if run.trials is None:
+        own["--log-folder"] = [str(folder.parent.parent)]
+    else:
+        study = folder.parent
+        own |= {"--log-folder": [str(folder)], "--storage": [str(study / "journal.log")], "--study-name": [study.name]}
+        own |= {"--optimize-hyperparameters": [], "--no-optim-plots": [], "--max-total-trials": [str(run.trials)]}
+    return ["--algo", run.algo, "--env", run.env, *arguments.words(own | run.arguments)]
+
+
+def work(path: Path) -> None:
+    """Bring a folder's run to its end. If another process is on it, wait for that, and go on where it stops."""
+    zoo_plugin.register()
+    # On KeyboardInterrupt the zoo would save a final model and return as if the run were whole.
+    signal.signal(signal.SIGINT, lambda number, _: sys.exit(128 + number))
+    folder = RunFolder(path)
+    with folder.lock():
+        if folder.finished:
+            return
+        run = folder.run
+        assert run is not None
+        _Manager.folder, _Manager.run = folder, run
+        rl_zoo3.train.ExperimentManager = _Manager  # type: ignore[misc]
+        sys.argv = ["train.py", *zoo_command(run, path)]
+        sys.orig_argv = ["python", "-m", "rl_zoo3.train", *sys.argv[1:]]
+        rl_zoo3.train.train()
+        folder.mark_finished()
+
+
+if __name__ == "__main__":
+    work(Path(sys.argv[1]))
