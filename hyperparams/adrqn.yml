@@ -16,6 +16,10 @@ CartPole-v1: &cartpole
 # untested
 CartPoleNoVel-v1: *cartpole
 
+# untested
+popgym-PositionOnlyCartPoleEasy-v0: *cartpole
+popgym-NoisyPositionOnlyCartPoleEasy-v0: *cartpole
+
 # untested. The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 atari:
   policy: CnnPolicy

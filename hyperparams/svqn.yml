@@ -24,6 +24,10 @@ PendulumNoVel-v1:
   gamma: 0.98
   n_steps: 3
 
+# untested
+popgym-PositionOnlyCartPoleEasy-v0: *cartpole
+popgym-NoisyPositionOnlyCartPoleEasy-v0: *cartpole
+
 # untested. The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 atari:
   policy: CnnPolicy

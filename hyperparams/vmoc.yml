@@ -2,7 +2,7 @@
 # "checked": a run in docs/results.md used the block. "untested": it runs, but how well it learns is not known.
 
 # untested. MultiInputOptionPolicy takes any observation space.
-default:
+default: &default
   policy: MultiInputOptionPolicy
   n_timesteps: 1_000_000
 
@@ -37,6 +37,21 @@ HalfCheetah-v5:
   policy: MlpOptionPolicy
   n_timesteps: 1_000_000
   policy_kwargs: dict(net_arch=dict(option_pi=[32, 32], option_qf=[64, 64]))
+
+# untested
+Hopper-v5: *default
+Walker2d-v5: *default
+Ant-v5: *default
+Humanoid-v5: *default
+HumanoidStandup-v5: *default
+Reacher-v5: *default
+InvertedPendulum-v5: *default
+InvertedDoublePendulum-v5: *default
+
+# untested. A stroke pays off late, which is why the zoo's SAC has this discount too.
+Swimmer-v5:
+  <<: *default
+  gamma: 0.9999
 
 # untested
 atari:

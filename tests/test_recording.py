@@ -116,3 +116,48 @@ def test_a_deep_copy_trains_its_own_weights(algorithm):
     twin, before = copy.deepcopy(model), weights(model)
     twin.train(4)
     assert th.equal(weights(model), before) and not th.equal(weights(twin), before)
+
+
+def test_each_stand_in_kernel_gives_what_torch_s_does():
+    """On shapes and arguments that the algorithms do not happen to use, and with gradients."""
+    functional = th.nn.functional
+
+    def function(x, index):
+        x = x.detach().requires_grad_()
+        values = [
+            *(x.sub(x[0], alpha=3), 2 - x, th.addcmul(x, x, x[:, :1], value=-0.5), x.abs().sqrt().reciprocal(), x**2, x**3),
+            *(x.clamp(min=-0.2), x.clamp(-x[0].abs(), x[1].abs()), functional.hardtanh(x, -0.5, 0.3), x.tanh(), x.relu()),
+            *(x.sum(), x.sum((0, -1), keepdim=True), x.mean(1), x.amin(0), x.amax(-1), x[0, 0, 0].sum(0), th.minimum(x, x[0])),
+            *(
+                x.roll(1, 1),
+                x.roll(-4, -1),
+                x.roll((1, 1), (0, 1)),
+                th.stack([x, -x], -2),
+                th.cat([x, x.exp()], -1),
+                x[:, 1::2],
+            ),
+            *(functional.pad(x, (1, 2, 0, 1), value=7.0), functional.pad(x, (-1, 1)), x.softmax(1), x.log_softmax(-1)),
+            *(
+                th.lerp(x, x[0], 0.3),
+                th.lerp(x, x[0], x.sigmoid()),
+                th.where(x < 0.1, x, 2 * x),
+                functional.threshold(x, 0.2, 5.0),
+            ),
+            *(functional.mse_loss(x, x.cos(), reduction=name) for name in ("mean", "sum", "none")),
+            *(
+                x[index, :, index],
+                x.argmax(1),
+                x.argmax(),
+                x.div(0.3, rounding_mode="floor"),
+                x * index[:, None, None],
+                x.mT.clone(),
+            ),
+            *(functional.layer_norm(x, [5]), functional.layer_norm(x, [3, 5]), x.sum(1, dtype=th.float64)),
+        ]
+        return [value.detach() for value in values], th.autograd.grad(sum(value.sin().sum() for value in values), x)
+
+    replay, generator = Replayer(nn.Identity()), th.Generator().manual_seed(0)
+    for _ in range(4):
+        arguments = th.randn(2, 3, 5, generator=generator), th.randint(-2, 2, (2,), generator=generator)
+        th.testing.assert_close(replay(function, arguments), function(*arguments), atol=1e-4, rtol=1e-4)
+    assert replay._tape is not None

@@ -229,8 +229,8 @@ class StatefulAlgorithm(ConfiguredAlgorithm):
 
         if self.compile_update and (gradients := self._compiled.differentiate(self._losses, arguments)) is not None:
             return gradients
-        # A subclass's own losses may depend on anything.
-        if not getattr(self._losses, "__module__", "").startswith("sb3_options."):
+        # A user's subclass may make the losses depend on anything.
+        if not type(self).__module__.startswith("sb3_options."):
             return eager(*arguments)
         return self._updating(eager, arguments, [getattr(self, name) for name in self._loss_settings])
 

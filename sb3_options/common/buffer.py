@@ -244,11 +244,14 @@ class EpisodeBuffer(ReplayBuffer):
         self, rows: np.ndarray, envs: np.ndarray, horizons: np.ndarray, env: VecNormalize | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The discounted sum of ``horizons`` rewards from each row, and whether the last of them ended the task."""
-        steps = np.arange(self.n_steps).reshape(-1, *[1] * rows.ndim)
-        rewards = self._normalize_reward(self.rewards[(rows + steps) % self.buffer_size, envs], env)
-        returns = (rewards * self.gamma**steps * (steps < horizons)).sum(0, dtype=np.float32)
         last = (rows + horizons - 1) % self.buffer_size
+        if self.n_steps == 1:
+            returns = self._normalize_reward(self.rewards[last, envs], env)
+        else:
+            steps = np.arange(self.n_steps).reshape(-1, *[1] * rows.ndim)
+            rewards = self._normalize_reward(self.rewards[(rows + steps) % self.buffer_size, envs], env)
+            returns = (rewards * self.gamma**steps * (steps < horizons)).sum(0, dtype=np.float32)
         return returns, self.dones[last, envs] * (1 - self.timeouts[last, envs])
 
     def _tensor(self, array: np.ndarray) -> th.Tensor:
-        return th.as_tensor(array, device=self.device)
+        return th.from_numpy(array) if self.device.type == "cpu" else th.as_tensor(array, device=self.device)

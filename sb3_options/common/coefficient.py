@@ -43,7 +43,9 @@ class Coefficient(nn.Module):
     def project(self, reward_scale: Callable[[], Tensor]) -> None:
         """Bring a tuned value back within its bounds, after an optimiser step."""
         if self.relative:
-            self.log_value.data.clamp_(*self.log_bounds)
+            # On a CPU, looking is cheaper than clamping.
+            if not (self.log_value.is_cpu and self.log_bounds[0] <= self.log_value.item() <= self.log_bounds[1]):
+                self.log_value.data.clamp_(*self.log_bounds)
         elif self.tuned:
             offset = reward_scale().log()
             self.log_value.data.clamp_(offset + self.log_bounds[0], offset + self.log_bounds[1])

@@ -36,12 +36,18 @@ def differentiate(policy: StatefulPolicy, loss: Tensor, metrics: dict[str, Tenso
         # A fused optimiser takes a gradient to be laid out as its parameter is.
         found = {parameter: _laid_out_as(value, parameter) for parameter, value in found.items() if value is not None}
         of_networks = [found[parameter] for parameter in policy.network_parameters if parameter in found]
-        if loss.is_cpu:
-            norm = th.stack([th.dot(flat, flat) for flat in map(th.flatten, of_networks)]).sum().sqrt()
-        else:
-            norm = th.stack(th._foreach_norm(of_networks)).norm()
+        norm = _norm(of_networks)
         metrics = metrics | {"gradient_norm": norm}
         return Gradients(list(map(found.get, parameters)), norm, norm + loss, tuple(metrics), th.stack(list(metrics.values())))
+
+
+def _norm(tensors: list[Tensor]) -> Tensor:
+    if not tensors[0].is_cpu:
+        return th.stack(th._foreach_norm(tensors)).norm()
+    # On a CPU, joining the small ones costs less than a kernel for each.
+    large = [tensor.flatten() for tensor in tensors if tensor.numel() > 2048]
+    small = [tensor.flatten() for tensor in tensors if tensor.numel() <= 2048]
+    return th.stack([th.dot(flat, flat) for flat in ([*large, th.cat(small)] if small else large)]).sum().sqrt()
 
 
 def _laid_out_as(gradient: Tensor, parameter: Tensor) -> Tensor:

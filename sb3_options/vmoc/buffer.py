@@ -63,7 +63,8 @@ class OptionReplayBuffer(EpisodeBuffer):
         return self._get_samples(rows, env)
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> OptionSamples:  # type: ignore[override]
-        rows, envs = batch_inds, np.random.randint(self.n_envs, size=len(batch_inds))
+        rows = batch_inds
+        envs = np.random.randint(self.n_envs, size=len(rows)) if self.n_envs > 1 else np.zeros_like(rows)
         lengths = self._run_lengths(rows, envs, self.n_steps + 1)
         horizons = np.minimum(lengths, self.n_steps)
         observations, masks = self._read_frames(rows, envs, np.array([[0], [self.n_steps]]), lengths, env)

@@ -110,8 +110,9 @@ class Update:
         self.action_outputs = policy.action_outputs(self.features)
 
     def _combine(self, option_values: Tensor) -> Tensor:
-        """One value from the option critic's twins. They learn the lowest of the action critic's already, and a second
-        minimum would act as a cost of living. The paper's target takes it all the same.
+        """One value from the option critic's twins: their mean, or for the paper's target their minimum.
+
+        They learn the lowest of the action critic's twins already, and a second minimum acts as a cost of living.
         """
         return option_values.amin(0) if self.objective.option_target == "replayed" else option_values.mean(0)
 

@@ -24,6 +24,9 @@ _ELEMENTWISE = {
     "sqrt": np.sqrt,
     "tanh": np.tanh,
     "abs": np.absolute,
+    "lt": np.less,
+    "ge": np.greater_equal,
+    "eq": np.equal,
     "reciprocal": np.reciprocal,
 }
 
@@ -116,6 +119,41 @@ def _slice_backward(out: np.ndarray, gradient: Any, shape: Any, dim: int, *bound
     return _copy(out, 0) + _copy(out[(slice(None),) * (dim % out.ndim) + (slice(*bounds),)], gradient)
 
 
+def _softmax(out: np.ndarray, *arguments: Any) -> list[Step]:
+    return [*_log_softmax(out, *arguments), partial(np.exp, out, out)]
+
+
+def _lerp(out: np.ndarray, start: Any, end: Any, weight: Any) -> list[Step]:
+    # Unlike start + weight * (end - start), this is exact at both ends.
+    keep, part = np.empty(np.shape(weight), out.dtype), np.empty_like(out)
+    return [
+        partial(np.subtract, 1, weight, keep),
+        partial(np.multiply, end, weight, part),
+        partial(np.multiply, start, keep, out),
+        partial(np.add, out, part, out),
+    ]
+
+
+def _where(out: np.ndarray, condition: Any, chosen: Any, otherwise: Any) -> list[Step]:
+    return [lambda: out.__setitem__(..., np.where(condition, chosen, otherwise))]
+
+
+def _threshold(out: np.ndarray, values: Any, threshold: float, fill: float) -> list[Step]:
+    low = np.empty(out.shape, bool)
+    return [partial(np.less_equal, values, threshold, low), *_where(out, low, fill, values)]
+
+
+def _hardtanh_backward(out: np.ndarray, gradient: Any, values: Any, low: float, high: float) -> list[Step]:
+    return [lambda: np.multiply(gradient, (values > low) & (values < high), out)]
+
+
+def _index(out: np.ndarray, values: Any, indices: list[Any]) -> list[Step]:
+    places = tuple(slice(None) if index is None else index for index in indices)
+    return [lambda: out.__setitem__(..., values[places])]
+
+
+#: These take whole numbers and booleans too. Elsewhere NumPy would promote them otherwise than torch does.
+_ANY_TYPE = {"lt", "ge", "eq", "where", "index", "argmax", "clone"}
 #: By the operator's name. Each takes the result's array and the operator's arguments, and returns the steps.
 _KERNELS: dict[str, Callable[..., list[Step]]] = {
     **{name: partial(_elementwise, function) for name, function in _ELEMENTWISE.items()},
@@ -146,6 +184,14 @@ _KERNELS: dict[str, Callable[..., list[Step]]] = {
     "minimum": partial(_extreme, np.minimum),
     "maximum": partial(_extreme, np.maximum),
     "roll": _roll,
+    "_softmax": _softmax,
+    "lerp": _lerp,
+    "where": _where,
+    "threshold": _threshold,
+    "hardtanh_backward": _hardtanh_backward,
+    "tanh_backward": lambda out, gradient, tanh: [lambda: np.multiply(gradient, 1 - tanh * tanh, out)],
+    "index": _index,
+    "argmax": lambda out, values, dim: [partial(values.argmax, dim, out)],
 }
 
 
@@ -153,12 +199,12 @@ class _UnsuitableError(Exception):
     pass
 
 
-def _arrays(value: Any) -> Any:
+def _arrays(value: Any, types: tuple[th.dtype, ...]) -> Any:
     if isinstance(value, list):
-        return [_arrays(item) for item in value]
+        return [_arrays(item, types) for item in value]
     if not isinstance(value, Tensor):
         return value
-    if value.dtype != th.float32 or not 0 < value.numel() <= _LARGEST:
+    if value.dtype not in types or not 0 < value.numel() <= _LARGEST:
         raise _UnsuitableError
     return value.numpy()
 
@@ -168,8 +214,9 @@ def with_numpy(operator: Any, args: Sequence[Any], kwargs: dict[str, Any], resul
     name = operator.overloadpacket.__name__.removesuffix("_")
     if name not in _KERNELS:
         return None
+    types = (th.float32, th.int64, th.bool) if name in _ANY_TYPE else (th.float32,)
     try:
-        return _KERNELS[name](_arrays(result), *_arrays(args), **kwargs) or None
+        return _KERNELS[name](_arrays(result, types), *_arrays(args, types), **kwargs) or None
     except (_UnsuitableError, TypeError):
         # A TypeError is an argument that the stand-in does not take, such as a dtype or a rounding mode.
         return None

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_options.common.recording.arena import Call, relocate
+from sb3_options.common.recording.direct_kernels import directly
 from sb3_options.common.recording.small_kernels import Step, with_numpy
 
 #: These depend on shapes alone.
@@ -79,7 +80,7 @@ def _steps(call: Call) -> list[Step]:
         return []
     if operator.overloadpacket.__name__ in _CONSTANTS:
         return [partial(result.numpy().__setitem__, ..., operator(*args, **kwargs).numpy())]
-    if (steps := with_numpy(operator, args, kwargs, result)) is not None:
+    if (steps := with_numpy(*call) or directly(*call)) is not None:
         return steps
     if operator._schema.is_mutable:
         return [partial(operator, *args, **kwargs)]
