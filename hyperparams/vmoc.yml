@@ -51,7 +51,7 @@ InvertedDoublePendulum-v5: *default
 # untested. A stroke pays off late, which is why the zoo's SAC has this discount too.
 Swimmer-v5:
   <<: *default
-  gamma: 0.9999
+  gamma: 0.999
 
 # untested
 atari:
