@@ -8,10 +8,13 @@ from pytest import approx
 from torch import tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
 
-from helpers import randomize
+from helpers import Counter, randomize, small
+from sb3_options import SVQN
 from sb3_options.common import distributions, losses
 from sb3_options.common.coefficient import Coefficient, CoefficientVector
+from sb3_options.common.gradients import differentiate
 from sb3_options.common.layers import Ensemble
+from sb3_options.common.optimization import Descent
 from sb3_options.recurrent import losses as td
 from sb3_options.svqn import losses as variational
 from sb3_options.vmoc import losses as option
@@ -155,3 +158,11 @@ def test_a_tuned_coefficient_falls_on_a_surplus_and_stays_in_bounds():
     coefficient.log_value.data.fill_(-9)
     coefficient.project(lambda: tensor(1.0))
     assert coefficient(tensor(1.0)).item() == approx(0.5)
+
+
+def test_two_parameters_that_share_a_gradient_are_each_clipped_once():
+    policy = small(SVQN, Counter()).policy
+    first, second = policy.memory.core.bias_ih_l0, policy.memory.core.bias_hh_l0
+    gradients = differentiate(policy, 10 * (first + second).sin().sum(), {})
+    Descent(policy).step(gradients, max_grad_norm=1.0)
+    assert th.cat([first.grad, second.grad]).norm().item() == approx(1.0) and gradients.norm > 10

@@ -77,6 +77,7 @@ def swap_memory(model):
         lambda model: model.policy.embedding[0].weight.register_hook(th.neg),
         lambda model: model.policy.optimizer.register_step_post_hook(lambda *_: model.policy.embedding[0].bias.data.zero_()),
         lambda model: model.set_parameters(copy.deepcopy(model.get_parameters())),
+        lambda model: model.policy.optimizer.state.clear(),
         swap_memory,
     ],
 )

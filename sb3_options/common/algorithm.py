@@ -18,9 +18,10 @@ from sb3_options.common.buffer import EpisodeBuffer
 from sb3_options.common.compilation import CompiledLosses
 from sb3_options.common.configured import ConfiguredAlgorithm
 from sb3_options.common.env_output import check_observation, check_rewards
+from sb3_options.common.gradients import Gradients, differentiate
 from sb3_options.common.masks import has_masks, read_masks
 from sb3_options.common.memory import keep_temporaries_on_heap, reserve
-from sb3_options.common.optimization import Descent, Gradients, differentiate
+from sb3_options.common.optimization import Descent
 from sb3_options.common.policy import State
 from sb3_options.common.recording import Replayer
 from sb3_options.common.spaces import join

@@ -1,57 +1,13 @@
 """One optimiser step that never lets a bad number reach the weights."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch as th
-from torch import Tensor
 
+from sb3_options.common.gradients import Gradients, optimized_parameters
 from sb3_options.common.policy import StatefulPolicy
-
-
-class Gradients(NamedTuple):
-    """A loss's gradient, and what is logged with it."""
-
-    #: One for each of the optimiser's parameters; ``None`` where the loss does not depend on it.
-    values: list[Tensor | None]
-    #: Over the networks, without the tuned coefficients.
-    norm: Tensor
-    #: The loss plus the norm, which is finite only if both are.
-    check: Tensor
-    metric_names: tuple[str, ...]
-    metrics: Tensor
-
-
-def _parameters(policy: StatefulPolicy) -> list[Tensor]:
-    return [parameter for group in policy.optimizer.param_groups for parameter in group["params"]]
-
-
-def differentiate(policy: StatefulPolicy, loss: Tensor, metrics: dict[str, Tensor]) -> Gradients:
-    """The gradient of ``loss``. It leaves the parameters' ``grad`` alone, so that it can be recorded."""
-    parameters = _parameters(policy)
-    learning = [parameter for parameter in parameters if parameter.requires_grad]
-    found = dict(zip(learning, th.autograd.grad(loss, learning, allow_unused=True), strict=True))
-    with th.no_grad():
-        # A fused optimiser takes a gradient to be laid out as its parameter is.
-        found = {parameter: _laid_out_as(value, parameter) for parameter, value in found.items() if value is not None}
-        of_networks = [found[parameter] for parameter in policy.network_parameters if parameter in found]
-        norm = _norm(of_networks)
-        metrics = metrics | {"gradient_norm": norm}
-        return Gradients(list(map(found.get, parameters)), norm, norm + loss, tuple(metrics), th.stack(list(metrics.values())))
-
-
-def _norm(tensors: list[Tensor]) -> Tensor:
-    if not tensors[0].is_cpu:
-        return th.stack(th._foreach_norm(tensors)).norm()
-    # On a CPU, joining the small ones costs less than a kernel for each.
-    large = [tensor.flatten() for tensor in tensors if tensor.numel() > 2048]
-    small = [tensor.flatten() for tensor in tensors if tensor.numel() <= 2048]
-    return th.stack([th.dot(flat, flat) for flat in ([*large, th.cat(small)] if small else large)]).sum().sqrt()
-
-
-def _laid_out_as(gradient: Tensor, parameter: Tensor) -> Tensor:
-    return gradient if gradient.stride() == parameter.stride() else th.empty_like(parameter).copy_(gradient)
 
 
 class Descent:
@@ -71,7 +27,7 @@ class Descent:
 
     def step(self, gradients: Gradients, max_grad_norm: float | None) -> None:
         optimizer: Any = self.policy.optimizer
-        for parameter, gradient in zip(_parameters(self.policy), gradients.values, strict=True):
+        for parameter, gradient in zip(optimized_parameters(self.policy), gradients.values, strict=True):
             if parameter.grad is not gradient:
                 parameter.grad = gradient
         if optimizer.param_groups[0].get("fused") and not gradients.check.is_cpu:
@@ -87,8 +43,10 @@ class Descent:
     def _step_on_cpu(self, gradients: Gradients) -> None:
         """A recording gives the same tensors each time, so plain Adam's lists of them are gathered only once."""
         optimizer = self.policy.optimizer
-        if gradients is not self._last[0] or optimizer.state is not self._last[1] or not _is_plain_adam(optimizer):
-            self._last, self._adam = (gradients, optimizer.state), []
+        # Loading the optimiser's state, or clearing it, replaces its entries.
+        entry = next(iter(optimizer.state.values()), None)
+        if gradients is not self._last[0] or entry is None or entry is not self._last[1] or not _is_plain_adam(optimizer):
+            self._last, self._adam = (gradients, entry), []
             optimizer.step()
             return
         self._adam = self._adam or [_AdamGroup(optimizer, group) for group in optimizer.param_groups]
@@ -98,12 +56,9 @@ class Descent:
 
 def _is_plain_adam(optimizer: th.optim.Optimizer) -> bool:
     watched = "step" in vars(optimizer) or optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
-    plain = (
-        all(group.get("fused") and not (group["amsgrad"] or group["weight_decay"]) for group in optimizer.param_groups)
-        if type(optimizer) is th.optim.Adam
-        else False
-    )
-    return plain and not watched
+    if watched or type(optimizer) is not th.optim.Adam:
+        return False
+    return all(group["fused"] and not (group["amsgrad"] or group["weight_decay"]) for group in optimizer.param_groups)
 
 
 class _AdamGroup:
@@ -117,14 +72,8 @@ class _AdamGroup:
         for index, state in enumerate(states):
             state["step"] = th.from_numpy(self.counts[index, ...])
         first, second, counts = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
-        self.tensors: Any = (
-            [parameter.detach() for parameter in parameters],
-            [p.grad for p in parameters],
-            first,
-            second,
-            [],
-            counts,
-        )
+        gradients = [parameter.grad for parameter in parameters]
+        self.tensors: Any = [parameter.detach() for parameter in parameters], gradients, first, second, [], counts
 
     def step(self) -> None:
         if len(self.counts):
