@@ -33,16 +33,16 @@ class Race(NamedTuple):
     peer: str
     options: str
     #: The peer is stopped once it has taken this many times as long as we did.
-    patience: float = np.inf
+    patience: float
 
 
 RACES = {
     "cheetah": Race(
         "HalfCheetah-v5", 3500, "vmoc -n 80000", "sac -conf sac-mujoco -n 80000", "--eval-freq 2000 --eval-episodes 2", 3
     ),
-    "cartpole": Race("CartPoleNoVel-v1", 475, "svqn", "ppo_lstm", "--eval-freq 2000 --eval-episodes 5"),
+    "cartpole": Race("CartPoleNoVel-v1", 475, "svqn", "ppo_lstm", "--eval-freq 2000 --eval-episodes 5", 4),
     "repeat": Race(
-        "popgym-RepeatPreviousEasy-v0", 0.95, "svqn", "ppo_lstm -conf ppo_lstm-small", "--eval-freq 1000 --eval-episodes 10"
+        "popgym-RepeatPreviousEasy-v0", 0.95, "svqn", "ppo_lstm -conf ppo_lstm-small", "--eval-freq 1000 --eval-episodes 10", 4
     ),
 }
 

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch as th
 
-from helpers import BOTH, BOX, Counter, Masked, randomize, small, weights
+from helpers import BOTH, BOX, IMAGE, Counter, Masked, Sampled, randomize, small, weights
 from sb3_options import SVQN, VMOC
 
 pytestmark = pytest.mark.filterwarnings("error:compile_update")
@@ -29,7 +29,7 @@ def trained(algorithm, env, **settings):
         (VMOC, partial(Counter, action_space=BOX), {}),
         (VMOC, Masked, {}),
         (SVQN, Masked, {"sequence_length": 2, "burn_in": 1}),
-        (SVQN, partial(Counter, action_space=BOX), {"sequence_length": 2, "policy_kwargs": {"rnn_type": "lstm"}}),
+        (SVQN, partial(Sampled, IMAGE, BOX), {"sequence_length": 2, "policy_kwargs": {"rnn_type": "lstm"}}),
     ],
 )
 def test_the_update_traces_as_one_graph_and_matches_eager(algorithm, make_env, settings, monkeypatch):
