@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+# Importing it closes every logging handler, and within a test that would close the stream that pytest captures.
+import submitit  # noqa: F401
+
 import slurm
 from sb3_options import VMOC
 from test_sweep import TINY, command, saved_steps, start, wait_for

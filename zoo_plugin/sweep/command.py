@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from zoo_plugin.sweep import arguments, folders, local, slurm
+from zoo_plugin.sweep import arguments, folders, local
 from zoo_plugin.sweep.folders import RunFolder
 from zoo_plugin.sweep.plan import Run, plan
 
@@ -55,7 +55,11 @@ def sweep(args: argparse.Namespace) -> None:
     if args.dry_run:
         _list(root, runs)
         return
-    settings = None if args.slurm is None else slurm.parameters(args.slurm)
+    if args.slurm is not None:
+        # Importing submitit closes every logging handler in the process.
+        from zoo_plugin.sweep import slurm
+
+        settings = slurm.parameters(args.slurm)
     claimed = folders.claim(root, runs)
     waiting = [folder for folder in claimed if not folder.finished]
     print(f"{len(runs)} run(s), of which {len(runs) - len(waiting)} had finished already.", file=sys.stderr)
@@ -68,7 +72,7 @@ def sweep(args: argparse.Namespace) -> None:
         tqdm.write(f"{count} {folder.run}: {outcome}", file=sys.stderr)
 
     with _progress_bar(claimed):
-        if settings is None:
+        if args.slurm is None:
             local.run_locally(waiting, args.jobs or 1, ended)
         else:
             slurm.run_on_slurm(waiting, root, settings, args.jobs, ended)

@@ -53,6 +53,9 @@ class _Manager(ExperimentManager):
     def read_hyperparameters(self) -> Any:
         hyperparams, saved = super().read_hyperparameters()
         self.block_checkpoint = resuming.take_checkpoint(hyperparams)
+        if self.n_timesteps > 0:
+            # The zoo would record the YAML's number despite -n, and its benchmark tool would report that.
+            saved["n_timesteps"] = self.n_timesteps
         return hyperparams, saved
 
     def create_callbacks(self) -> None:
