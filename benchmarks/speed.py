@@ -86,7 +86,7 @@ COMPARISONS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("comparisons", nargs="*", help=", ".join(COMPARISONS))
-    parser.add_argument("--rounds", type=int, default=20, help="turns for each model (default: 20)")
+    parser.add_argument("--rounds", type=int, default=15, help="turns for each model (default: 15)")
     args = parser.parse_args()
     if unknown := set(args.comparisons) - set(COMPARISONS):
         parser.error(f"unknown comparisons {sorted(unknown)}; choose from {list(COMPARISONS)}")

@@ -95,7 +95,7 @@ def take_turns(builders: dict[str, Callable[[], Any]], warm_up: int, steps: int,
     try:
         one_round(warm_up)
         done, frames, seconds = np.stack([one_round(steps) for _ in range(rounds)], axis=-1)
-        profiled, _, in_products = one_round(steps, profile=True)
+        profiled, _, in_products = one_round(max(steps // 8, 4), profile=True)
     finally:
         for worker in workers:
             worker.kill()

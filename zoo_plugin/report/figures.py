@@ -22,11 +22,11 @@ def learning_curves(curves: pd.DataFrame, against: str) -> Figure:
             points = of_name.groupby("steps", as_index=False).agg(
                 seconds=("seconds", "median"), mean=("return", "mean"), low=("return", "min"), high=("return", "max")
             )
-            label = f"{name} ({of_name['run'].nunique()})"
+            label = f"{name}, n={of_name['run'].nunique()}"
             axes.plot(points[against], points["mean"], color=colours[name], label=label, marker=".")
             axes.fill_between(points[against], points["low"], points["high"], color=colours[name], alpha=0.15, linewidth=0)
         axes.set(title=env, xlabel=against.capitalize(), ylabel="Evaluation return", xlim=(0, None))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
-        axes.legend(fontsize="small", title="Mean and range (runs)", title_fontsize="small")
+        axes.legend(fontsize="small", title="Mean and range of n runs", title_fontsize="small")
     return figure
