@@ -153,7 +153,14 @@ def test_each_stand_in_kernel_gives_what_torch_s_does():
                 x * index[:, None, None],
                 x.mT.clone(),
             ),
-            *(functional.layer_norm(x, [5]), functional.layer_norm(x, [3, 5]), x.sum(1, dtype=th.float64)),
+            *(
+                functional.layer_norm(x, [5]),
+                functional.layer_norm(x, [3, 5]),
+                x.sum(1, dtype=th.float64),
+                functional.softplus(30 * x, 2),
+                x.flatten() @ x.flatten(),
+                x[0].repeat(30, 1) @ x[1].T / 99,
+            ),
         ]
         return [value.detach() for value in values], th.autograd.grad(sum(value.sin().sum() for value in values), x)
 

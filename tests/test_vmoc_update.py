@@ -114,3 +114,9 @@ def test_a_quarter_of_a_batch_is_recent_if_the_information_needs_it(mi_coef, sha
     model = small(VMOC, Counter(length=99), mi_coef=mi_coef, learning_starts=99, buffer_size=40).learn(44)
     times = model._sample_batch(4000, None).observations[:, 1]
     assert (times >= 34).float().mean().item() == approx(share, abs=0.03) and times.min() == 4
+
+
+def test_the_idle_target_action_critic_keeps_near_the_action_critic():
+    model = small(VMOC, Counter(), train_freq=1).learn(120)
+    pairs = zip(model.policy.action_critic_target.parameters(), model.policy.action_critic.parameters(), strict=True)
+    assert model._n_updates == 100 and all(th.equal(*pair) for pair in pairs)

@@ -218,11 +218,14 @@ class StatefulAlgorithm(ConfiguredAlgorithm):
             self._descent.step(gradients, self.max_grad_norm)
             self._n_updates += 1
             if self._n_updates % self.target_update_interval == 0:
-                self.policy.update_targets(self.tau)
+                self._update_targets()
             rows.append(gradients.metrics.clone())
         if rows:
             means = rows[0] if len(rows) == 1 else th.stack(rows).mean(0)
             self._record_training(dict(zip(gradients.metric_names, means.tolist(), strict=True)))
+
+    def _update_targets(self) -> None:
+        self.policy.update_targets(self.tau)
 
     def _differentiate(self, arguments: tuple[Any, ...]) -> Gradients:
         def eager(*arguments: Any) -> Gradients:

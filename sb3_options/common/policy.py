@@ -140,14 +140,17 @@ class StatefulPolicy(BasePolicy):
             options.setdefault("fused", True)
         groups: Any = [{"params": self.network_parameters}, {"params": list(multipliers.values()), "weight_decay": 0.0}]
         self.optimizer = self.optimizer_class(groups, lr=lr_schedule(1), **options)  # type: ignore[call-arg]
-        self._online_parameters = [p for online, _ in self._target_pairs for p in online.parameters()]
-        self._target_parameters = [p for _, target in self._target_pairs for p in target.parameters()]
+        self._target_parameters = {
+            target: (list(target.parameters()), list(online.parameters())) for online, target in self._target_pairs
+        }
         self._target_pairs = [pair for pair in self._target_pairs if list(pair[0].buffers())]
 
     @th.no_grad()
-    def update_targets(self, tau: float) -> None:
+    def update_targets(self, tau: float, leave_out: nn.Module | None = None) -> None:
         """Move the target networks a fraction ``tau`` of the way. Buffers, such as BatchNorm's, are copied."""
-        th._foreach_lerp_(self._target_parameters, self._online_parameters, tau)  # type: ignore[arg-type]
+        for target, (own, followed) in self._target_parameters.items():
+            if own and target is not leave_out:
+                th._foreach_lerp_(own, followed, tau)  # type: ignore[arg-type]
         for online, target in self._target_pairs:
             for source, copied in zip(online.buffers(), target.buffers(), strict=True):
                 copied.copy_(source)

@@ -23,6 +23,7 @@ from sb3_options.vmoc.update import Objective, Update, live_signals
 
 #: Observation statistics move slowly, so one batch in this many is enough for them.
 _NORMALIZER_INTERVAL = 8
+_IDLE_TARGET_INTERVAL = 100
 
 
 class VMOC(StatefulAlgorithm):
@@ -224,6 +225,16 @@ class VMOC(StatefulAlgorithm):
     def _losses(self, batch: OptionSamples, live: Tensor) -> tuple[Tensor, dict[str, Tensor]]:  # type: ignore[override]
         self.policy.reward_scale.update(batch.rewards)
         return Update(self.policy, self._objective(), batch, live).losses()
+
+    def _update_targets(self) -> None:
+        policy = self.policy
+        if self.option_target == "replayed":
+            policy.update_targets(self.tau)
+            return
+        # Nothing reads the target action critic now. It only has to be near, should the setting change.
+        policy.update_targets(self.tau, leave_out=policy.action_critic_target)
+        if self._n_updates % _IDLE_TARGET_INTERVAL < self.target_update_interval:
+            policy.action_critic_target.load_state_dict(policy.action_critic.state_dict())
 
     def dump_logs(self) -> None:
         for option, share in enumerate(self._option_usage):

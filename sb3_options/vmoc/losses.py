@@ -35,7 +35,10 @@ def action_value_targets(rewards: Tensor, discounts: Tensor, next_state_values: 
 
 def state_information(in_state: Tensor) -> Tensor:
     """I(option; state) over a batch of p(option | state). It is 0 if one option does all."""
-    return th.special.entr(in_state.mean(1)).sum().sub(th.special.entr(in_state).sum(), alpha=1 / in_state.shape[1])
+    # The last column is the marginal, so that one pass gives both entropies.
+    probs = th.cat([in_state, in_state.mean(1, keepdim=True)], dim=1)
+    negative = (probs * probs.clamp(min=1e-30).log()).sum(0)
+    return negative[:-1].mean() - negative[-1]
 
 
 def information_bonus(in_state: Tensor, recent: int, usage: Tensor) -> Tensor:

@@ -10,9 +10,22 @@ from torch import Tensor
 
 from sb3_options.common.recording.small_kernels import Step
 
+_FEW_COLUMNS = 32
+
 
 def _with_out(function: Callable[..., Any], out: Tensor, *args: Any, **kwargs: Any) -> list[Step]:
     return [partial(function, *args, **kwargs, out=out)]
+
+
+def _product(function: Callable[..., Any], out: Tensor, first: Tensor, second: Tensor) -> list[Step]:
+    if not out.shape[-1] < _FEW_COLUMNS <= out.shape[-2] // 2:
+        return _with_out(function, out, first, second)
+    # BLAS is several times slower at a result with few columns than at its transpose.
+    transposed = out.new_empty(out.mT.shape)
+    return [
+        partial(function, second.mT, first.mT, out=transposed),
+        partial(out.numpy().__setitem__, ..., transposed.mT.numpy()),
+    ]
 
 
 def _layer_norm(results: list[Tensor], values: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> list[Step]:
@@ -37,9 +50,9 @@ def _layer_norm(results: list[Tensor], values: Tensor, shape: Sequence[int], wei
 aten = th.ops.aten
 #: Each takes the result and the operator's arguments, and returns the steps.
 _KERNELS: dict[Any, Callable[..., list[Step]]] = {
-    **{
-        getattr(aten, name).default: partial(_with_out, getattr(th, name)) for name in ("mm", "bmm", "addmm", "baddbmm", "dot")
-    },
+    **{getattr(aten, name).default: partial(_with_out, getattr(th, name)) for name in ("addmm", "baddbmm", "dot")},
+    aten.mm.default: partial(_product, th.mm),
+    aten.bmm.default: partial(_product, th.bmm),
     aten.sum.dim_IntList: partial(_with_out, th.sum),
     aten.relu_.default: lambda out, _: [out.relu_],
     aten.rand_like.default: lambda out, _, **__: [out.uniform_],

@@ -147,6 +147,12 @@ def _hardtanh_backward(out: np.ndarray, gradient: Any, values: Any, low: float, 
     return [lambda: np.multiply(gradient, (values > low) & (values < high), out)]
 
 
+def _dot(out: np.ndarray, first: Any, second: Any) -> list[Step]:
+    # NumPy's own would go to its BLAS, which may start threads.
+    products = np.empty(first.shape, out.dtype)
+    return [partial(np.multiply, first, second, products), *_reduce(np.add, out, products)]
+
+
 def _index(out: np.ndarray, values: Any, indices: list[Any]) -> list[Step]:
     places = tuple(slice(None) if index is None else index for index in indices)
     return [lambda: out.__setitem__(..., values[places])]
@@ -191,6 +197,11 @@ _KERNELS: dict[str, Callable[..., list[Step]]] = {
     "hardtanh_backward": _hardtanh_backward,
     "tanh_backward": lambda out, gradient, tanh: [lambda: np.multiply(gradient, 1 - tanh * tanh, out)],
     "index": _index,
+    "softplus": lambda out, values, beta=1: [
+        lambda: np.add(np.maximum(values, 0), np.log1p(np.exp(-beta * abs(values))) / beta, out)
+    ],
+    "softplus_backward": lambda out, gradient, values, beta, _: [lambda: np.divide(gradient, 1 + np.exp(-beta * values), out)],
+    "dot": _dot,
     "argmax": lambda out, values, dim: [partial(values.argmax, dim, out)],
 }
 
