@@ -121,7 +121,8 @@ class StatefulPolicy(BasePolicy):
                         f"{_SMALLEST_IMAGE} pixels a side. Use gymnasium.wrappers.ResizeObservation or FlattenObservation."
                     )
         extractor = self.features_extractor_class(space, **self.features_extractor_kwargs)
-        self._mode_dependent.append(extractor)
+        if type(extractor) is not FlattenExtractor:
+            self._mode_dependent.append(extractor)
         return extractor
 
     def _make_target(self, network: nn.Module) -> Any:
@@ -259,7 +260,8 @@ class StatefulPolicy(BasePolicy):
         return join({key: self.to_tensor(part) for key, part in batch.items()}, self.observation_space), vectorized
 
     def to_tensor(self, array: np.ndarray) -> Tensor:
-        return th.from_numpy(np.array(array, order="C")).to(self.network_parameters[0].device)
+        tensor, like = th.from_numpy(np.array(array, order="C")), self.network_parameters[0]
+        return tensor if like.is_cpu else tensor.to(like.device)
 
     def to_env_actions(self, actions: np.ndarray) -> np.ndarray:
         """Turn a batch of actions from :meth:`step` into what the env takes."""

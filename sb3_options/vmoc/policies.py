@@ -96,7 +96,8 @@ class MlpOptionPolicy(StatefulPolicy):
         for value in self._option_state().values():
             value.requires_grad_(False)
         # In training mode, layers such as BatchNorm would go on changing.
-        self._mode_dependent.remove(self.features_extractor.eval())
+        self.features_extractor.eval()
+        self._mode_dependent[:] = [module for module in self._mode_dependent if module is not self.features_extractor]
 
     def copy_options(self, donor: "MlpOptionPolicy") -> None:
         """Take over ``donor``'s options."""

@@ -33,6 +33,11 @@ def _size(tensor: Tensor) -> int:
     return -(-tensor.untyped_storage().nbytes() // _CACHE_LINE) * _CACHE_LINE
 
 
+def touched(calls: list[Call]) -> set[int]:
+    """The addresses of all the memory that the calls read or write."""
+    return {_block(tensor) for tensor in _tensors(calls)}
+
+
 def _may_overwrite_first(call: Call) -> bool:
     """Whether the result can take the first argument's place, element for element."""
     if th.Tag.pointwise not in call.operator.tags and call.operator is not th.ops.aten.threshold_backward.default:

@@ -7,8 +7,9 @@ import torch as th
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from sb3_options.common.recording.arena import touched
 from sb3_options.common.recording.tape import NotReplayableError, Recorder, Tape
-from sb3_options.common.recording.watch import ModuleWatch
+from sb3_options.common.recording.watch import ModuleWatch, recordable
 
 #: How many like calls in a row make it worth recording the first time, which costs about as much as they do.
 _PATIENCE = 16
@@ -57,8 +58,7 @@ class Replayer:
         if self.enabled and self._repeats > self._patience and not signature[2]:
             # If attempts fail, or settings keep changing, they become rare.
             self._patience *= 2
-            self._watch = ModuleWatch(self._root)
-            if self._watch.recordable() and all(leaf.is_cpu for leaf in leaves if isinstance(leaf, Tensor)):
+            if recordable(self._root) and all(leaf.is_cpu for leaf in leaves if isinstance(leaf, Tensor)):
                 return self._record(function, arguments)
         return function(*arguments)
 
@@ -67,6 +67,7 @@ class Replayer:
         self._slots = [leaf.numpy() if isinstance(leaf, Tensor) else None for leaf in _leaves(arguments)]
         with Recorder() as recorder:
             outputs = function(*arguments)
+        self._watch = ModuleWatch(self._root, touched(recorder.calls))
         try:
             self._tape = Tape(recorder.calls, outputs)
         except NotReplayableError:

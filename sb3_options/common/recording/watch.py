@@ -1,5 +1,6 @@
 """Noticing, at every step and so cheaply, that a module is no longer the one that was recorded."""
 
+from collections.abc import Iterator
 from itertools import chain
 from operator import attrgetter
 from typing import Any
@@ -12,21 +13,38 @@ _TRUSTED = ("sb3_options.", "torch.nn.modules.", "stable_baselines3.common.torch
 _HEAVY = nn.modules.conv._ConvNd
 
 _training, _requires_grad, _tensor_hooks = attrgetter("training"), attrgetter("requires_grad"), attrgetter("_backward_hooks")
+_hooks = attrgetter("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
+
+
+def recordable(root: nn.Module) -> bool:
+    """Whether no code of a user's runs in a module, and a recording would pay."""
+    plain = all(type(part).__module__.startswith(_TRUSTED) and "forward" not in vars(part) for part in root.modules())
+    hooked = any(table for part in root.modules() for table in _hooks(part)) or any(map(_tensor_hooks, root.parameters()))
+    return plain and not hooked and not any(isinstance(part, _HEAVY) for part in root.modules())
+
+
+def _used_parts(module: nn.Module, used: set[int]) -> Iterator[nn.Module]:
+    yield module
+    for child in module.children():
+        addresses = {tensor.untyped_storage().data_ptr() for tensor in (*child.parameters(), *child.buffers())}
+        if not addresses or addresses & used:
+            yield from _used_parts(child, used)
 
 
 class ModuleWatch:
-    """What a module consists of now."""
+    """What a module consists of now.
 
-    def __init__(self, root: nn.Module) -> None:
-        self._modules = list(root.modules())
-        self._parameters = list(root.parameters())
-        self._tensors = [*self._parameters, *root.buffers()]
+    :param used: The addresses of the memory that a recording touches. A part whose tensors all lie elsewhere is left out.
+    """
+
+    def __init__(self, root: nn.Module, used: set[int]) -> None:
+        self._modules = list(_used_parts(root, used))
+        self._parameters = [parameter for part in self._modules for parameter in part.parameters(recurse=False)]
+        self._tensors = [*self._parameters, *(buffer for part in self._modules for buffer in part.buffers(recurse=False))]
         self._members = [
             table for part in self._modules for table in (part._modules, part._parameters, part._buffers) if table
         ]
-        self._hooks = [
-            table for part in self._modules for table in (part._forward_hooks, part._forward_pre_hooks, part._backward_hooks)
-        ]
+        self._hooks = [table for part in self._modules for table in _hooks(part)]
         self._first = self._look()
 
     def _look(self) -> tuple[list[Any], ...]:
@@ -41,8 +59,3 @@ class ModuleWatch:
     def changed(self) -> bool:
         """Whether a part has been replaced, moved, frozen, hooked or put in another mode."""
         return self._look() != self._first
-
-    def recordable(self) -> bool:
-        """Whether no code of a user's runs in it, and a recording would pay."""
-        plain = all(type(part).__module__.startswith(_TRUSTED) and "forward" not in vars(part) for part in self._modules)
-        return plain and not self._first[-1][0] and not any(isinstance(part, _HEAVY) for part in self._modules)
