@@ -1,5 +1,5 @@
 # VMOC's settings for rl-zoo3. What a block leaves out is the constructor's default.
-# "checked": a run in docs/results.md used the block. "untested": it runs, but how well it learns is not known.
+# "checked": a run in docs/results.md or docs/speed.md used the block. "untested": it runs, but how well it learns is not known.
 
 # untested. MultiInputOptionPolicy takes any observation space.
 default: &default

@@ -41,7 +41,7 @@ class ModuleWatch:
         self._modules = list(_used_parts(root, used))
         self._parameters = [parameter for part in self._modules for parameter in part.parameters(recurse=False)]
         self._tensors = [*self._parameters, *(buffer for part in self._modules for buffer in part.buffers(recurse=False))]
-        self._members = [
+        self._members: list[Any] = [
             table for part in self._modules for table in (part._modules, part._parameters, part._buffers) if table
         ]
         self._hooks = [table for part in self._modules for table in _hooks(part)]
