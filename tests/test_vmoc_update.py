@@ -29,10 +29,10 @@ def set_table(critic, table):
     critic.twins.output.weight.data = th.stack([weight, weight + th.tensor([1.0, 0, 0]).repeat(own.shape[1])]) / UNIT
 
 
-def update(done=0.0, mi_coef=0.0, **objective):
+def update(done=0.0, mi_coef=0.0, switch_cost=0.4, **objective):
     """State 0 to state 1 by action 1 under option 0, for a reward of 1. Both policies are uniform."""
     arch = dict.fromkeys(["pi", "qf", "option_pi", "option_qf"], ())
-    coefficients = {"ent_coef": 0.5, "option_ent_coef": 0.1, "switch_cost": 0.4, "mi_coef": mi_coef}
+    coefficients = {"ent_coef": 0.5, "option_ent_coef": 0.1, "switch_cost": switch_cost, "mi_coef": mi_coef}
     policy = MlpOptionPolicy(spaces.Discrete(2), spaces.Discrete(2), lambda _: 0.0, arch, n_options=2, **coefficients)
     for parameter in policy.parameters():
         parameter.data.zero_()
@@ -53,6 +53,12 @@ def test_the_action_critic_regresses_on_the_target_option_values(done):
     # The target's twins average 6.5 and 14.5 in state 1. A uniform choice switches half the time and has one bit.
     target = 1 + (1 - done) * 0.9 * (10.5 - 0.4 / 2 + 0.1 * LOG2)
     assert update(done).losses()[1]["critic_loss"].item() == approx(squared_error([5, 8], target), rel=1e-5)
+
+
+@pytest.mark.parametrize("switch_cost", ["auto", "auto_0.4"])
+def test_a_tuned_switch_cost_stays_out_of_the_values(switch_cost):
+    targets = update(switch_cost=switch_cost).action_targets() * UNIT
+    assert targets.flatten().tolist() == approx([1 + 0.9 * (10.5 + 0.1 * LOG2)] * 2)
 
 
 def test_the_option_critic_and_the_actor_use_the_policy_s_own_action():

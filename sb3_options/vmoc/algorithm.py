@@ -54,7 +54,7 @@ class VMOC(StatefulAlgorithm):
     :param option_ent_coef: The option policy's temperature.
     :param target_option_entropy: The option entropy that a tuned ``option_ent_coef`` aims at, in nats.
     :param mi_coef: The weight of the mutual information, which keeps options in use and distinct.
-    :param switch_cost: The cost of changing option, which makes options last.
+    :param switch_cost: The cost of changing option, which makes options last. Only a fixed one counts in the values.
     :param target_duration: The mean length of an option, in steps, that a tuned ``switch_cost`` aims at; ``"auto"`` is 8.
     :param mi_form: ``"information"`` for I(option; state, action), or ``"posterior"`` for the paper's ``f``.
     :param option_target: Teach the option critic from a ``"fresh"`` action, or the ``"replayed"`` one as in the paper.

@@ -90,6 +90,8 @@ class Update:
         in_units = self.coefficients / self.unit
         self.temperature, self.option_temperature, self.information_weight, self.switch_cost = in_units.unbind()
         self.costs = losses.switch_costs(policy.n_options, self.switch_cost)
+        #: (batch, 1), and 0 where the task ended.
+        self.discounts = th.addcmul(batch.discounts, batch.discounts, batch.dones, value=-1)
 
         self.inputs, next_inputs = policy.preprocessor(batch.observations), policy.preprocessor(batch.next_observations)
         self.critic_features = policy.critic_extractor(self.inputs)
@@ -118,10 +120,7 @@ class Update:
 
     def losses(self) -> tuple[Tensor, dict[str, Tensor]]:
         """The total loss, and the scalars to log."""
-        next_values = losses.soft_state_values(
-            self.next_log_probs, self.next_option_values, self.option_temperature, self.costs
-        )
-        critic_loss, discrete_values = self._action_critic_loss(self.action_targets(next_values))
+        critic_loss, discrete_values = self._action_critic_loss(self.action_targets())
 
         options, probes = self._draw_options()
         chosen = self.codes[:-1, options]
@@ -131,8 +130,8 @@ class Update:
         option_critic_loss = twin_loss((self.option_values * chosen).sum(1), option_targets)
         distinctness = losses.option_log_posterior(actions.log_probs, chosen)
         terms = th.stack([actions.soft_values, distinctness, actions.entropy, actions.entropy_surplus])[:, probes:].mean(1)
-        soft_value, distinctness, nats, surplus = terms.unbind()
-        actor_loss = -soft_value
+        value, distinctness, nats, surplus = terms.unbind()
+        actor_loss = -value
         if self.objective.mi_form == "information":
             most = self.temperature * (_DISCRETE_DISTINCTNESS if self.policy.discrete else _GAUSSIAN_DISTINCTNESS)
             actor_loss = th.addcmul(actor_loss, th.minimum(self.information_weight, most), distinctness, value=-1)
@@ -155,14 +154,13 @@ class Update:
             "switch_cost": switch_cost,
         }
 
-    def action_targets(self, next_state_values: Tensor) -> Tensor:
+    def action_targets(self) -> Tensor:
         """The action critic's targets: (options, batch)."""
-        batch = self.batch
-        if self.policy.switch_weight.tuned and self.policy.n_options > 1:
-            # A tuned cost prices switches beyond the allowed rate. Refunding that rate leaves no reason to end an episode.
-            next_state_values = next_state_values.add(self.switch_cost, alpha=self.objective.target_switch_rate)
-        discounts = th.addcmul(batch.discounts, batch.discounts, batch.dones, value=-1)
-        return losses.action_value_targets((batch.rewards / self.unit).T, discounts.T, next_state_values)
+        # A tuned cost only paces the option policy. It has no size in the task's own terms, and in the values it can
+        # outweigh a distant reward: the agent then stays in one option's territory instead of going there.
+        net_values = self.next_option_values if self.policy.switch_weight.tuned else self.next_option_values - self.costs
+        next_values = losses.soft_state_values(self.next_log_probs, net_values, self.option_temperature)
+        return losses.action_value_targets((self.batch.rewards / self.unit).T, self.discounts.T, next_values)
 
     def _replayed_values(self, critic: OptionCritic, features: Tensor) -> tuple[Tensor, Tensor]:
         """The replayed action's values (twins, options, batch), and the critic's whole output."""
@@ -174,9 +172,7 @@ class Update:
 
     def _action_critic_loss(self, targets: Tensor) -> tuple[Tensor, Tensor]:
         predictions, values = self._replayed_values(self.policy.action_critic, self.critic_features)
-        batch, usable = self.batch, None
-        if batch.next_action_masks is not None:
-            usable = can_bootstrap(batch.next_action_masks, (batch.discounts * (1 - batch.dones))[:, 0])
+        usable = can_bootstrap(self.batch.next_action_masks, self.discounts[:, 0])
         return twin_loss(predictions, targets, None if usable is None else usable.expand_as(targets)), values
 
     def _draw_options(self) -> tuple[Tensor, int]:
