@@ -220,6 +220,22 @@ def test_inspect_draws_a_saved_run(algo, env, options, zoo):
         assert [row["probability"] for row in csv.DictReader(file)] == ["0.2", "0.2", "1.0", "1.0"]
 
 
+@pytest.mark.parametrize(("algo", "settings"), [("dqn", "dqn-stacked"), ("ppo_lstm", "ppo_lstm-small")])
+def test_inspect_measures_a_peer_under_flicker_and_export_refuses_it(algo, settings, zoo):
+    zoo("train", f"--algo {algo} --env CartPole-v1 -conf {settings} -n 64 --eval-freq -1")
+    run = f"logs/{algo}/CartPole-v1_1"
+    cli.main(f"inspect {run} -o out --episodes 1 --probabilities 0 1".split())
+    with open("out/visibility.csv") as file:
+        assert [row["probability"] for row in csv.DictReader(file)] == ["0.0", "1.0"]
+    # Flicker comes before the block's frame stack and normaliser.
+    env = SavedRun(Path(run)).make_env(0, visibility=0.0)
+    env.reset()
+    assert np.array_equal(env.step(np.array([0]))[0], env.step(np.array([1]))[0])
+    for command, message in ((f"inspect {run} --steps 5", "--steps does not apply"), (f"export {run}", "takes runs of vmoc")):
+        with pytest.raises(SystemExit, match=message):
+            cli.main(command.split())
+
+
 def test_inspect_replaces_a_game_s_own_flicker(zoo):
     zoo("train", f"--algo svqn --env FlickeringPong-v0 --eval-freq -1 {QUICK}")
     for visibility in (0.0, 1.0):

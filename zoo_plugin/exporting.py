@@ -7,11 +7,14 @@ from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_options.analysis import export_onnx
 from sb3_options.common.masks import has_masks
+from zoo_plugin.registration import ALGORITHMS
 from zoo_plugin.runs import SavedRun
 
 
 def export(args: argparse.Namespace) -> None:
     run = SavedRun(args.run)
+    if run.algo not in ALGORITHMS:
+        raise ValueError(f"{args.run} is a run of {run.algo}. This command takes runs of {', '.join(ALGORITHMS)}.")
     output = args.output or run.model_path.with_suffix(".onnx")
     with closing(run.make_env(seed=0)) as env:
         export_onnx(run.load_model("cpu"), output, vec_normalize=unwrap_vec_normalize(env), action_masks=has_masks(env))

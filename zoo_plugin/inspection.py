@@ -6,6 +6,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import set_random_seed
 
 from sb3_options import SVQN, VMOC, evaluate_policy
@@ -13,6 +14,7 @@ from sb3_options.analysis import memory, option_figures, option_report
 from sb3_options.common import checks
 from sb3_options.envs.four_rooms import FourRoomsEnv
 from sb3_options.svqn import MlpPolicy
+from zoo_plugin.registration import ALGORITHMS
 from zoo_plugin.runs import SavedRun
 
 
@@ -26,7 +28,7 @@ def _reconstruction(run: SavedRun, model: SVQN, args: argparse.Namespace, output
     print(f"Wrote {output / 'reconstruction.png'}")
 
 
-def _visibility(run: SavedRun, model: SVQN, args: argparse.Namespace, output: Path) -> None:
+def _visibility(run: SavedRun, model: BaseAlgorithm, args: argparse.Namespace, output: Path) -> None:
     returns = {}
     for probability in sorted(set(args.probabilities)):
         with closing(run.make_env(args.seed, probability)) as env:
@@ -59,7 +61,8 @@ def _options(run: SavedRun, model: VMOC, args: argparse.Namespace, output: Path)
 
 def inspect(args: argparse.Namespace) -> None:
     run = SavedRun(args.run)
-    for name in ("steps", "probabilities") if run.algo == "vmoc" else ("clip",):
+    ours = run.algo in ALGORITHMS
+    for name in ("steps", "probabilities") if run.algo == "vmoc" else ("clip",) if ours else ("clip", "steps"):
         if getattr(args, name) not in (None, False):
             raise ValueError(f"--{name} does not apply to a run of {run.algo}. Leave it out.")
     args.steps = checks.whole(1)("--steps", 40 if args.steps is None else args.steps)
@@ -72,6 +75,7 @@ def inspect(args: argparse.Namespace) -> None:
     set_random_seed(args.seed)
     if isinstance(model, VMOC):
         _options(run, model, args, output)
-    else:
+        return
+    if ours:
         _reconstruction(run, model, args, output)
-        _visibility(run, model, args, output)
+    _visibility(run, model, args, output)

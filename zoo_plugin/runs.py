@@ -7,12 +7,19 @@ import rl_zoo3
 import rl_zoo3.import_envs
 import yaml
 from rl_zoo3.exp_manager import ExperimentManager
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_options.envs import FlickerObservation
 from zoo_plugin.blocks import entries
 from zoo_plugin.config import is_flickering
 from zoo_plugin.registration import ALGORITHMS
+
+
+def read_arguments(record: Path) -> dict[str, Any]:
+    """What the zoo's ``train`` was called with, from a run's ``args.yml``."""
+    # The zoo writes Python tags, and reads them back like this. The model beside them is a pickle anyway.
+    return yaml.load(record.read_text(), yaml.UnsafeLoader)
 
 
 def _with_flicker(env_wrapper: Any, probability: float) -> list[dict[Any, Any]]:
@@ -33,11 +40,8 @@ class SavedRun:
         if len(records) != 1:
             raise ValueError(f"{path} is not a run that the zoo has saved. Name a folder such as logs/svqn/CartPole-v1_1.")
         self._records = records[0].parent
-        # The zoo writes Python tags, and reads them back like this. The model beside them is a pickle anyway.
-        self._arguments = yaml.load(records[0].read_text(), yaml.UnsafeLoader)
+        self._arguments = read_arguments(records[0])
         self.algo: str = self._arguments["algo"]
-        if self.algo not in ALGORITHMS:
-            raise ValueError(f"{path} is a run of {self.algo}. This command takes runs of {', '.join(ALGORITHMS)}.")
         self.env_id: str = self._arguments["env"]
         candidates = [path, self.folder / f"{self._records.name}.zip", self.folder / "checkpoint" / "model.zip"]
         found = [file for file in [*candidates, self.folder / "best_model.zip"] if file.is_file()]
@@ -53,7 +57,13 @@ class SavedRun:
         return not (ExperimentManager.is_atari(self.env_id) or ExperimentManager.is_minigrid(self.env_id))
 
     def load_model(self, device: str) -> Any:
-        return rl_zoo3.ALGOS[self.algo].load(self.model_path, device=device)
+        """The model, for acting only."""
+        algorithm = rl_zoo3.ALGOS[self.algo]
+        # SB3's own off-policy algorithms would allocate their whole replay buffer.
+        changes: dict[str, Any] = (
+            {"buffer_size": 1} if self.algo not in ALGORITHMS and issubclass(algorithm, OffPolicyAlgorithm) else {}
+        )
+        return algorithm.load(self.model_path, device=device, **changes)
 
     def make_env(self, seed: int, visibility: float | None = None, **extra_kwargs: Any) -> VecEnv:
         """The run's env. With ``visibility``, it shows observations with that probability instead of its own."""
