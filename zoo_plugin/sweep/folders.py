@@ -46,6 +46,10 @@ class RunFolder:
         """The zoo saves a model on Ctrl-C too, so only this mark tells."""
         return (self.path / _FINISHED).exists()
 
+    @property
+    def has_saved(self) -> bool:
+        return (self.checkpoint / "model.zip").exists()
+
     def mark_finished(self) -> None:
         (self.path / _FINISHED).touch()
 
@@ -70,7 +74,7 @@ class RunFolder:
             return any(self.path.parent.glob("*/progress"))
         try:
             with self.lock().acquire(blocking=False):
-                return self.finished or (self.checkpoint / "model.zip").exists()
+                return self.finished or self.has_saved
         except Timeout:
             return True
 

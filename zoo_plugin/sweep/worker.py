@@ -71,7 +71,7 @@ class _Manager(ExperimentManager):
 
     def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
         # If the YAML has changed, the checkpoint will refuse it, and the run's record must stay true.
-        if not (self.folder.checkpoint / "model.zip").exists():
+        if not self.folder.has_saved:
             super()._save_config(saved_hyperparams)
 
     def hyperparameters_optimization(self) -> None:

@@ -25,7 +25,8 @@ def _tensors(value: Any) -> Iterator[Tensor]:
     return (leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor) and leaf.numel())
 
 
-def _block(tensor: Tensor) -> int:
+def block_of(tensor: Tensor) -> int:
+    """The address of the memory that a tensor and its views share."""
     return tensor.untyped_storage().data_ptr()
 
 
@@ -35,7 +36,7 @@ def _size(tensor: Tensor) -> int:
 
 def touched(calls: list[Call]) -> set[int]:
     """The addresses of all the memory that the calls read or write."""
-    return {_block(tensor) for tensor in _tensors(calls)}
+    return {block_of(tensor) for tensor in _tensors(calls)}
 
 
 def _may_overwrite_first(call: Call) -> bool:
@@ -46,26 +47,26 @@ def _may_overwrite_first(call: Call) -> bool:
     if not (isinstance(first, Tensor) and isinstance(result, Tensor)):
         return False
     layouts = {(part.shape, part.stride(), part.storage_offset(), part.dtype, _size(part)) for part in (first, result)}
-    return len(layouts) == 1 and sum(_block(part) == _block(first) for part in _tensors((call.args, call.kwargs))) == 1
+    return len(layouts) == 1 and sum(block_of(part) == block_of(first) for part in _tensors((call.args, call.kwargs))) == 1
 
 
 def _plan(calls: list[Call], outputs: Any) -> tuple[dict[int, int], int]:
     """Each intermediate block's offset in the arena, and the arena's size."""
-    last_use = {_block(tensor): index for index, call in enumerate(calls) for tensor in _tensors(call[1:])}
-    last_use |= {_block(tensor): len(calls) for tensor in _tensors(outputs)}
+    last_use = {block_of(tensor): index for index, call in enumerate(calls) for tensor in _tensors(call[1:])}
+    last_use |= {block_of(tensor): len(calls) for tensor in _tensors(outputs)}
     offsets: dict[int, int] = {}
     free: dict[int, list[int]] = defaultdict(list)
     end = 0
     for index, call in enumerate(calls):
-        dying = {_block(tensor): _size(tensor) for tensor in _tensors(call[1:]) if last_use[_block(tensor)] == index}
+        dying = {block_of(tensor): _size(tensor) for tensor in _tensors(call[1:]) if last_use[block_of(tensor)] == index}
         for tensor in () if call.operator._schema.is_mutable else _tensors(call.result):
-            if _may_overwrite_first(call) and (first := _block(call.args[0])) in dying and first in offsets:
+            if _may_overwrite_first(call) and (first := block_of(call.args[0])) in dying and first in offsets:
                 free[dying.pop(first)].append(offsets[first])
             if not free[_size(tensor)]:
                 free[_size(tensor)].append(end)
                 end += _size(tensor)
             # The block freed last is the likeliest to be in cache.
-            offsets[_block(tensor)] = free[_size(tensor)].pop()
+            offsets[block_of(tensor)] = free[_size(tensor)].pop()
         for block in filter(offsets.__contains__, dying):
             free[dying[block]].append(offsets[block])
     return offsets, end
@@ -79,9 +80,9 @@ def relocate(calls: list[Call], outputs: Any) -> tuple[list[Call], Any]:
     start = -arena.data_ptr() % _CACHE_LINE
 
     def moved(tensor: Tensor) -> Tensor:
-        if not tensor.numel() or _block(tensor) not in offsets:
+        if not tensor.numel() or block_of(tensor) not in offsets:
             return tensor
-        offset = start + offsets[_block(tensor)]
+        offset = start + offsets[block_of(tensor)]
         block = th.from_numpy(arena.numpy()[offset : offset + _size(tensor)]).view(tensor.dtype)
         return block.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 

@@ -9,7 +9,7 @@ import torch as th
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from sb3_options.common.recording.arena import Call, relocate
+from sb3_options.common.recording.arena import Call, block_of, relocate
 from sb3_options.common.recording.direct_kernels import directly
 from sb3_options.common.recording.small_kernels import Step, with_numpy
 
@@ -60,7 +60,7 @@ def _is_view(operator: Any, args: Sequence[Any], result: Any) -> bool:
     # Some operators, such as unsafe_split, do not declare it.
     first = result[0] if isinstance(result, list | tuple) and result else result
     both_tensors = args and isinstance(args[0], Tensor) and isinstance(first, Tensor)
-    return bool(both_tensors and first.untyped_storage().data_ptr() == args[0].untyped_storage().data_ptr())
+    return bool(both_tensors and block_of(first) == block_of(args[0]))
 
 
 def _pinned(value: Any) -> Any:

@@ -7,6 +7,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from sb3_options.common.recording.arena import block_of
+
 #: The packages whose modules are known to do nothing but run kernels.
 _TRUSTED = ("sb3_options.", "torch.nn.modules.", "stable_baselines3.common.torch_layers")
 #: Their kernels dwarf the overhead that a recording saves.
@@ -26,7 +28,7 @@ def recordable(root: nn.Module) -> bool:
 def _used_parts(module: nn.Module, used: set[int]) -> Iterator[nn.Module]:
     yield module
     for child in module.children():
-        addresses = {tensor.untyped_storage().data_ptr() for tensor in (*child.parameters(), *child.buffers())}
+        addresses = {block_of(tensor) for tensor in (*child.parameters(), *child.buffers())}
         if not addresses or addresses & used:
             yield from _used_parts(child, used)
 
