@@ -4,6 +4,7 @@ python benchmarks/options.py Hopper-v5 Hopper-v5/1    # "/1" is the same agent w
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,16 @@ import torch as th
 
 import results_file
 from sb3_options import VMOC
-from sb3_options.analysis import option_report
+from sb3_options.analysis import option_figures, option_report
 
 
-def run(case: str, seed: int) -> dict[str, Any]:
+def run(case: str, seed: int, pictures: Path | None = None) -> dict[str, Any]:
     env_id, _, n_options = case.partition("/")
     model = VMOC("MlpOptionPolicy", gym.make(env_id), n_options=int(n_options or 4), seed=seed).learn(50_000)
     report = option_report(model, gym.make(env_id), n_episodes=5, seed=10_000 + seed)
+    if pictures:
+        pictures.mkdir(parents=True, exist_ok=True)
+        option_figures.draw_options(report, pictures / f"{case.replace('/', '_')}_{seed}.png")
     return {
         "usage": report.usage.round(3).tolist(),
         "duration": round(report.mean_duration, 1),
@@ -33,9 +37,10 @@ def main() -> None:
     parser.add_argument("cases", nargs="*")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--results", type=Path, default=results_file.FOLDER / "options.jsonl")
+    parser.add_argument("--pictures", type=Path, help="a folder in which to draw each new run's options")
     args = parser.parse_args()
     th.set_num_threads(1)
-    results_file.fill(args.results, args.cases, args.seeds, run)
+    results_file.fill(args.results, args.cases, args.seeds, partial(run, pictures=args.pictures))
     print("| Task | Seed | Shares | Duration | Action spread | Return | With random options |\n|---|---|---|---|---|---|---|")
     for row in sorted(results_file.read(args.results), key=lambda row: (row["case"], row["seed"])):
         shares = ", ".join(f"{share:.0%}" for share in row["usage"])

@@ -4,6 +4,7 @@ python benchmarks/transfer.py    # run the seeds that the results file lacks, th
 """
 
 import argparse
+import functools
 import io
 from pathlib import Path
 from typing import Any
@@ -50,6 +51,11 @@ def agent(goal: tuple[int, int], seed: int, **changes: Any) -> VMOC:
     return VMOC(env=gym.make("FourRooms-v0", goal=goal), seed=seed, **(block | changes))
 
 
+@functools.cache
+def first_agent(seed: int, n_options: int) -> VMOC:
+    return agent(FIRST_GOAL, seed, n_options=n_options).learn(FIRST_STEPS)
+
+
 def run(case: str, seed: int) -> dict[str, Any]:
     """The goal moves from the east doorway to a cell of the room below it, which the seed picks."""
     room = [cell for cell in FourRoomsEnv().cells if cell[0] > 7 and cell[1] > 6]
@@ -57,7 +63,7 @@ def run(case: str, seed: int) -> dict[str, Any]:
     if case == "scratch":
         model = agent(goal, seed)
     else:
-        first = agent(FIRST_GOAL, seed, **({"n_options": 1} if case == "fine-tuned" else {})).learn(FIRST_STEPS)
+        first = first_agent(seed, n_options=1 if case == "fine-tuned" else 4)
         first_success = success_rate(first, FourRoomsEnv(FIRST_GOAL))
         if case == "fine-tuned":
             first.save(saved := io.BytesIO())
