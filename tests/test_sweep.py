@@ -1,5 +1,6 @@
 """``sb3-options sweep``, ``report`` and ``benchmark``, through the real zoo."""
 
+import gc
 import os
 import shlex
 import signal
@@ -20,7 +21,7 @@ import zoo_plugin
 from sb3_options import VMOC
 from sb3_options.common.checkpoint import store
 from zoo_plugin import cli
-from zoo_plugin.sweep import arguments, folders, local
+from zoo_plugin.sweep import arguments, folders, local, worker
 from zoo_plugin.sweep.folders import RunFolder
 from zoo_plugin.sweep.plan import SUITES, Run
 
@@ -112,6 +113,36 @@ def test_a_failed_run_stops_no_other_and_can_be_corrected(here):
     assert VMOC.load("logs/vmoc/CartPole-v1_1/CartPole-v1.zip").n_options == 1
 
 
+@pytest.mark.parametrize("swept", [True, False])
+def test_a_run_resumes_with_its_own_settings_after_a_shipped_block_has_changed(swept, here, zoo, monkeypatch, capsys):
+    for module in ("config", "resuming"):
+        monkeypatch.setattr(f"zoo_plugin.{module}.FOLDER", here)
+    # A worker in this process would leave these changed.
+    monkeypatch.setattr("rl_zoo3.train.ExperimentManager", rl_zoo3.train.ExperimentManager)
+    monkeypatch.setattr("signal.signal", lambda *_: signal.SIG_DFL)
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "orig_argv", [])
+    given = "-n 40 --eval-freq -1 -params learning_starts:20 batch_size:4"
+
+    def train(settings):
+        callback = "callback: [sb3_options.ResumableCheckpoint: {save_freq: 10}]"
+        Path("vmoc.yml").write_text(f"default: {{policy: MlpPolicy, {callback}, {settings}}}")
+        if swept:
+            (folder,) = folders.claim(here / "logs", [Run("vmoc", "vmoc", "CartPole-v1", 0, arguments.parse(given.split()))])
+            worker.work(folder.path)
+        else:
+            zoo("train", f"--algo vmoc --env CartPole-v1 {given}")
+
+    with monkeypatch.context() as broken, pytest.raises(ZeroDivisionError):
+        broken.setattr(VMOC, "train", lambda *_, **__: 1 / 0)
+        train("gamma: 0.9, tau: 0.5")
+    gc.collect()
+    train("gamma: 0.8, n_options: 2")
+    model, printed = VMOC.load("logs/vmoc/CartPole-v1_1/CartPole-v1.zip"), "".join(capsys.readouterr())
+    assert (model.gamma, model.tau, model.n_options, model.num_timesteps) == (0.9, 0.5, 4, 40)
+    assert "It keeps its own gamma, n_options, tau." in printed and "at step 20 of 40" in printed
+
+
 def test_sigterm_reaches_the_run_which_saves(here):
     Path("own.yml").write_text("default: {policy: MlpPolicy, callback: [sb3_options.ResumableCheckpoint: {save_freq: 123}]}")
     process, run = (
@@ -119,9 +150,9 @@ def test_sigterm_reaches_the_run_which_saves(here):
         here / "logs/vmoc",
     )
     wait_for(lambda: saved_steps(run / "Pendulum-v1_1") > 0, process)
-    (worker,) = psutil.Process(process.pid).children()
+    (child,) = psutil.Process(process.pid).children()
     process.terminate()
-    assert "Run the same command" in process.communicate()[1] and process.returncode == 143 and not worker.is_running()
+    assert "Run the same command" in process.communicate()[1] and process.returncode == 143 and not child.is_running()
     assert "unfinished" in (run / "Pendulum-v1_1/output.txt").read_text() and saved_steps(run / "Pendulum-v1_1") < 10_000
     assert sorted(path.name for path in run.iterdir()) == ["Pendulum-v1_1", "Pendulum-v1_2"]
     assert not list(run.glob("*/*.zip")) and not (run / "Pendulum-v1_2/output.txt").exists()
@@ -135,8 +166,6 @@ def test_a_run_that_another_process_holds_is_waited_for_and_not_doubled(here, mo
         folder.mark_finished()
         other.release()
         return acquire(lock, *args, **kwargs)
-
-    from zoo_plugin.sweep import worker
 
     monkeypatch.setattr(FileLock, "acquire", finish_meanwhile)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
@@ -173,8 +202,6 @@ def test_a_dry_run_lists_the_runs_and_writes_nothing(options, count, here, capsy
 
 @pytest.mark.parametrize("suite", [path.stem for path in sorted(SUITES.glob("*.yml"))])
 def test_every_variant_of_a_suite_is_accepted_by_its_algorithm(suite, here, zoo, monkeypatch):
-    from zoo_plugin.sweep.worker import zoo_command
-
     claimed, built = {}, []
     monkeypatch.setattr(local, "run_locally", lambda runs, *_: claimed.update({(r.run.name, r.run.env[:4]): r for r in runs}))
     envs = {"svqn-paper": "--env FlickeringPong-v0 DoomHealthGather-v0", "vmoc-paper": "--env Reacher-v5"}.get(suite, "")
@@ -183,7 +210,7 @@ def test_every_variant_of_a_suite_is_accepted_by_its_algorithm(suite, here, zoo,
     monkeypatch.setattr(rl_zoo3.exp_manager.ExperimentManager, "learn", lambda _, model: built.append(model.env.close()))
     monkeypatch.setattr(rl_zoo3.exp_manager.ExperimentManager, "save_trained_model", lambda *_: None)
     for folder in claimed.values():
-        monkeypatch.setattr(sys, "argv", ["train.py", *zoo_command(folder.run, folder.path)])
+        monkeypatch.setattr(sys, "argv", ["train.py", *worker.zoo_command(folder.run, folder.path)])
         rl_zoo3.train.train()
     assert len(built) == len(claimed) > 2
 

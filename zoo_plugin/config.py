@@ -34,6 +34,12 @@ def named_config(config: str) -> str:
     return str(named) if Path(config).name == config and named.is_file() and not Path(config).exists() else config
 
 
+def read_record(path: Path) -> dict[str, Any]:
+    """A run's ``args.yml`` or ``config.yml``."""
+    # The zoo writes Python tags, and reads them back like this. The model beside them is a pickle anyway.
+    return yaml.load(path.read_text(), yaml.UnsafeLoader)
+
+
 def _load_block(path: str, env_id: str, is_atari: bool) -> dict[str, Any]:
     blocks = lenient_yaml.load(path)
     if not isinstance(blocks, dict):

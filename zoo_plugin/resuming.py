@@ -5,11 +5,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from sb3_options import ResumableCheckpoint
 from sb3_options.common.checkpoint import store
 from sb3_options.common.checkpoint.lock import FolderLock
 from sb3_options.common.files import atomic_write, check_version
 from zoo_plugin.blocks import entries
+from zoo_plugin.config import FOLDER, read_record
 
 #: Kept in the checkpoint's folder: the command, the seed and the folder of the run that it belongs to.
 _RECORD = "zoo_run.json"
@@ -43,7 +46,7 @@ def _with_path(callbacks: Any, path: Path) -> list[Any]:
     ]
 
 
-def _read_record(folder: Path) -> dict[str, Any] | None:
+def _read_run(folder: Path) -> dict[str, Any] | None:
     if not (folder / _RECORD).is_file():
         return None
     record = json.loads((folder / _RECORD).read_text())
@@ -54,7 +57,7 @@ def _read_record(folder: Path) -> dict[str, Any] | None:
 def _unfinished_run(manager: Any) -> Path | None:
     """The checkpoint folder of a run of this very command that has neither finished nor a process of its own."""
     for folder in sorted(Path(manager.log_path).glob(f"{manager.env_name}_*/checkpoint")):
-        record = _read_record(folder)
+        record = _read_run(folder)
         if record is None or record["command"] != sys.argv[1:] or FolderLock.is_held(folder):
             continue
         # The zoo saves its model last, so a run that was killed just before that still counts as unfinished.
@@ -74,6 +77,30 @@ def _claim_folder(folder: Path) -> Path:
             folder = folder.with_name(f"{stem}_{int(number) + 1}")
 
 
+def keep_first_block(manager: Any, hyperparams: dict[str, Any]) -> None:
+    """Give a run that resumes the settings that it began with, if they came from a shipped block that an upgrade has changed.
+
+    The caller has checked that the command is the same. Changes to a user's own file are left to the checkpoint to refuse.
+    """
+    record = Path(manager.params_path, "config.yml")
+    if Path(manager.config).parent != FOLDER or not record.exists():
+        return
+    try:
+        first = read_record(record)
+    except yaml.YAMLError:
+        # The zoo cannot read back all that it writes, such as a lambda from -params.
+        return
+    given = {"callback", *(manager.custom_hyperparams or ()), *["n_timesteps"] * (manager.n_timesteps > 0)}
+    changed = sorted(key for key in {*first, *hyperparams} - given if first.get(key, ...) != hyperparams.get(key, ...))
+    for key in changed:
+        if key in first:
+            hyperparams[key] = first[key]
+        else:
+            del hyperparams[key]
+    if changed:
+        print(f"The shipped settings have changed since this run began. It keeps its own {', '.join(changed)}.")
+
+
 def prepare_run(manager: Any, hyperparams: dict[str, Any]) -> None:
     """Point the manager and the block's ``ResumableCheckpoint``, if it has one, at their folders."""
     arguments = checkpoint_arguments(hyperparams.get("callback"))
@@ -85,7 +112,7 @@ def prepare_run(manager: Any, hyperparams: dict[str, Any]) -> None:
         hyperparams["callback"] = _with_path(hyperparams["callback"], study)
         return
     folder = Path(arguments["path"]) if "path" in arguments else _unfinished_run(manager)
-    record = None if folder is None else _read_record(folder)
+    record = None if folder is None else _read_run(folder)
     if folder is None or record is None:
         run = _claim_folder(Path(manager.save_path))
         folder = folder or run / "checkpoint"
@@ -101,6 +128,8 @@ def prepare_run(manager: Any, hyperparams: dict[str, Any]) -> None:
         record = {"version": _RECORD_VERSION, "command": sys.argv[1:], "seed": manager.seed, "run": str(run.resolve())}
         with atomic_write(folder / _RECORD) as file:
             file.write(json.dumps(record).encode())
+    elif record["command"] == sys.argv[1:]:
+        keep_first_block(manager, hyperparams)
     hyperparams["callback"] = _with_path(hyperparams["callback"], folder)
 
 

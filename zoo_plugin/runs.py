@@ -5,21 +5,14 @@ from typing import Any
 
 import rl_zoo3
 import rl_zoo3.import_envs
-import yaml
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_options.envs import FlickerObservation
 from zoo_plugin.blocks import entries
-from zoo_plugin.config import is_flickering
+from zoo_plugin.config import is_flickering, read_record
 from zoo_plugin.registration import ALGORITHMS
-
-
-def read_arguments(record: Path) -> dict[str, Any]:
-    """What the zoo's ``train`` was called with, from a run's ``args.yml``."""
-    # The zoo writes Python tags, and reads them back like this. The model beside them is a pickle anyway.
-    return yaml.load(record.read_text(), yaml.UnsafeLoader)
 
 
 def _with_flicker(env_wrapper: Any, probability: float) -> list[dict[Any, Any]]:
@@ -40,7 +33,7 @@ class SavedRun:
         if len(records) != 1:
             raise ValueError(f"{path} is not a run that the zoo has saved. Name a folder such as logs/svqn/CartPole-v1_1.")
         self._records = records[0].parent
-        self._arguments = read_arguments(records[0])
+        self._arguments = read_record(records[0])
         self.algo: str = self._arguments["algo"]
         self.env_id: str = self._arguments["env"]
         candidates = [path, self.folder / f"{self._records.name}.zip", self.folder / "checkpoint" / "model.zip"]

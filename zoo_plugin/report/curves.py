@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sb3_options.common.files import check_version
-from zoo_plugin.runs import read_arguments
+from zoo_plugin.config import read_record
 from zoo_plugin.sweep.folders import RunFolder
 
 FORMAT_VERSION = 1
@@ -35,7 +35,7 @@ def finished_runs(root: Path) -> list[FinishedRun]:
         if not (folder.finished if swept else (folder.path / f"{record.parent.name}.zip").exists()):
             print(f"Leaving out {folder.path}, which has not finished.", file=sys.stderr)
             continue
-        arguments = read_arguments(record)
+        arguments = read_record(record)
         name = swept.name if swept else arguments["algo"]
         own = repr([arguments.get(key) for key in _SETTINGS]) + record.with_name("config.yml").read_text()
         if own not in (seen := settings[name, arguments["env"]]):

@@ -52,6 +52,8 @@ class _Manager(ExperimentManager):
 
     def read_hyperparameters(self) -> Any:
         hyperparams, saved = super().read_hyperparameters()
+        if self.folder.has_saved:
+            resuming.keep_first_block(self, hyperparams)
         self.block_checkpoint = resuming.take_checkpoint(hyperparams)
         if self.n_timesteps > 0:
             # The zoo would record the YAML's number despite -n, and its benchmark tool would report that.
