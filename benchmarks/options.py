@@ -4,8 +4,10 @@ python benchmarks/options.py Hopper-v5 Hopper-v5/1    # "/1" is the same agent w
 """
 
 import argparse
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import gymnasium as gym
@@ -32,6 +34,28 @@ def run(case: str, seed: int, pictures: Path | None = None) -> dict[str, Any]:
     }
 
 
+def print_tables(rows: list[dict[str, Any]]) -> None:
+    means: dict[str, list[float]] = defaultdict(list)
+    print("| Task | Seed | Shares | Duration | Action spread | Return | With random options |\n|---|---|---|---|---|---|---|")
+    for row in sorted(rows, key=lambda row: (row["case"], row["seed"])):
+        means[row["case"]].append(fmean(row["returns"]))
+        if len(row["usage"]) > 1:
+            shares = ", ".join(f"{share:.1%}" for share in row["usage"])
+            returns = [
+                f"{fmean(row[key]):,.0f} ± {results_file.margin(row[key]):,.0f}" for key in ("returns", "random_returns")
+            ]
+            print(
+                "|",
+                " | ".join(map(str, [row["case"], row["seed"], shares, row["duration"], row["action_spread"], *returns])),
+                "|",
+            )
+    print("\n| Task | Four options (each seed) | One option (each seed) | Ratio |\n|---|---|---|---|")
+    for task in [task for task in means if f"{task}/1" in means]:
+        sides = means[task], means[f"{task}/1"]
+        cells = [f"{fmean(side):,.0f} ({'; '.join(f'{mean:,.0f}' for mean in side)})" for side in sides]
+        print(f"| {task} | {cells[0]} | {cells[1]} | {fmean(sides[0]) / fmean(sides[1]):.0%} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*")
@@ -41,11 +65,7 @@ def main() -> None:
     args = parser.parse_args()
     th.set_num_threads(1)
     results_file.fill(args.results, args.cases, args.seeds, partial(run, pictures=args.pictures))
-    print("| Task | Seed | Shares | Duration | Action spread | Return | With random options |\n|---|---|---|---|---|---|---|")
-    for row in sorted(results_file.read(args.results), key=lambda row: (row["case"], row["seed"])):
-        shares = ", ".join(f"{share:.0%}" for share in row["usage"])
-        returns = [results_file.with_margin(row[key]) for key in ("returns", "random_returns")]
-        print("", row["case"], row["seed"], shares, row["duration"], row["action_spread"], *returns, "", sep=" | ")
+    print_tables(results_file.read(args.results))
 
 
 if __name__ == "__main__":

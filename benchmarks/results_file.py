@@ -27,6 +27,11 @@ def fill(path: Path, cases: Iterable[str], seeds: list[int], run: Callable[[str,
                 print(line, flush=True)
 
 
+def margin(values: list[float]) -> float:
+    """Half the 95% interval of the mean."""
+    return stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
+
+
 def with_margin(values: list[float]) -> str:
     """The mean and half its 95% interval."""
-    return f"{np.mean(values):.4g} ± {stats.t.ppf(0.975, len(values) - 1) * stats.sem(values):.3g}"
+    return f"{np.mean(values):.4g} ± {margin(values):.3g}"

@@ -15,7 +15,7 @@ CartPole-v1:
   train_freq: 2
   policy_kwargs: dict(net_arch=[64, 64])
 
-# untested
+# checked
 FourRooms-v0:
   policy: MlpOptionPolicy
   n_timesteps: 8000
@@ -38,9 +38,11 @@ HalfCheetah-v5:
   n_timesteps: 1_000_000
   policy_kwargs: dict(net_arch=dict(option_pi=[32, 32], option_qf=[64, 64]))
 
-# untested
+# checked, up to 50,000 steps
 Hopper-v5: *default
 Walker2d-v5: *default
+
+# untested
 Ant-v5: *default
 Humanoid-v5: *default
 HumanoidStandup-v5: *default
