@@ -13,11 +13,13 @@ CartPole-v1: &cartpole
   learning_rate: lin_1e-3
   n_steps: 3
 
-# untested
+# checked, up to 20,000 steps
 CartPoleNoVel-v1: *cartpole
 
 # untested
 popgym-PositionOnlyCartPoleEasy-v0: *cartpole
+
+# checked, up to 20,000 steps
 popgym-NoisyPositionOnlyCartPoleEasy-v0: *cartpole
 
 # untested. The Flickering games take this block too, with AtariWrapper's reward clipping alone.

@@ -26,6 +26,8 @@ PendulumNoVel-v1:
 
 # untested
 popgym-PositionOnlyCartPoleEasy-v0: *cartpole
+
+# checked, up to 20,000 steps
 popgym-NoisyPositionOnlyCartPoleEasy-v0: *cartpole
 
 # untested. The Flickering games take this block too, with AtariWrapper's reward clipping alone.

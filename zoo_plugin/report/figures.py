@@ -1,6 +1,7 @@
 """Learning curves as pictures."""
 
 import math
+from typing import Any
 
 import pandas as pd
 import seaborn
@@ -14,7 +15,7 @@ def learning_curves(curves: pd.DataFrame, against: str) -> Figure:
     colours = dict(zip(names, seaborn.color_palette("colorblind" if len(names) <= 10 else "husl", len(names)), strict=True))
     columns = min(len(envs), 3)
     rows = math.ceil(len(envs) / columns)
-    figure = Figure(figsize=(4.6 * columns, 3.4 * rows), layout="constrained")
+    figure = Figure(figsize=(4.6 * columns, 4.2 * rows), layout="constrained")
     for index, (env, of_env) in enumerate(envs):
         axes = figure.add_subplot(rows, columns, index + 1)
         for name, of_name in of_env.groupby("name"):
@@ -28,5 +29,6 @@ def learning_curves(curves: pd.DataFrame, against: str) -> Figure:
         axes.set(title=env, xlabel=against.capitalize(), ylabel="Evaluation return", xlim=(0, None))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
-        axes.legend(fontsize="small", title="Mean and range of n runs", title_fontsize="small")
+        below: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.18), "ncols": 2, "frameon": False}
+        axes.legend(fontsize="small", title="Mean and range of n runs", title_fontsize="small", **below)
     return figure
