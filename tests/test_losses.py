@@ -103,7 +103,7 @@ def row(values):
 
 def test_state_values_charge_for_a_switch_but_not_for_the_first_choice():
     log_probs = row([[0.75, 0.25], [0.5, 0.5], [0.5, 0.5]]).log()
-    values = option.soft_state_values(log_probs, row([1, 3]) - option.switch_costs(2, tensor(0.4)), tensor(0.1))
+    values = option.soft_state_values(log_probs, row([1, 3]), tensor(0.1), option.switch_costs(2, tensor(0.4)))
     uneven = -(0.75 * math.log(0.75) + 0.25 * math.log(0.25))
     assert values[:, 0].tolist() == approx([1.5 - 0.1 + 0.1 * uneven, 2 - 0.2 + 0.1 * LOG2, 2 + 0.1 * LOG2])
 

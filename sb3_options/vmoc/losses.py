@@ -16,11 +16,12 @@ def switch_costs(n_options: int, cost: Tensor) -> Tensor:
     return costs
 
 
-def soft_state_values(option_log_probs: Tensor, net_values: Tensor, temperature: Tensor) -> Tensor:
-    """A state's soft value after each previous option (Eq. 9): (options + 1, batch).
+def soft_state_values(option_log_probs: Tensor, option_values: Tensor, temperature: Tensor, costs: Tensor | None) -> Tensor:
+    """A state's soft value after each previous option (Eq. 9, less any cost of switching).
 
-    :param net_values: The options' values (options, batch), or those less :func:`switch_costs`.
+    An option policy and (options, batch) to (options + 1, batch).
     """
+    net_values = option_values if costs is None else option_values - costs
     return th.addcmul(net_values, temperature, option_log_probs, value=-1).mul_(option_log_probs.exp()).sum(1)
 
 
@@ -58,7 +59,7 @@ def information_bonus(in_state: Tensor, recent: int, usage: Tensor) -> Tensor:
 
 
 def best_option_policy(option_values: Tensor, temperature: Tensor, costs: Tensor) -> Tensor:
-    """The option policy that maximises :func:`soft_state_values` net of ``costs``, from (options, batch)."""
+    """The option policy that maximises :func:`soft_state_values`, from (options, batch)."""
     net_values = option_values - costs
     advantages = (net_values - net_values.amax(1, keepdim=True)).div_(temperature.clamp(min=1e-12))
     # The floor keeps probabilities out of the denormal range, in which processors are slow.

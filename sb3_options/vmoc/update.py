@@ -158,8 +158,8 @@ class Update:
         """The action critic's targets: (options, batch)."""
         # A tuned cost only paces the option policy. It has no size in the task's own terms, and in the values it can
         # outweigh a distant reward: the agent then stays in one option's territory instead of going there.
-        net_values = self.next_option_values if self.policy.switch_weight.tuned else self.next_option_values - self.costs
-        next_values = losses.soft_state_values(self.next_log_probs, net_values, self.option_temperature)
+        costs = None if self.policy.switch_weight.tuned else self.costs
+        next_values = losses.soft_state_values(self.next_log_probs, self.next_option_values, self.option_temperature, costs)
         return losses.action_value_targets((self.batch.rewards / self.unit).T, self.discounts.T, next_values)
 
     def _replayed_values(self, critic: OptionCritic, features: Tensor) -> tuple[Tensor, Tensor]:
