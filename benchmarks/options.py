@@ -41,13 +41,11 @@ def print_tables(rows: list[dict[str, Any]]) -> None:
         means[row["case"]].append(fmean(row["returns"]))
         if len(row["usage"]) > 1:
             shares = ", ".join(f"{share:.1%}" for share in row["usage"])
-            returns = [
+            own, blind = [
                 f"{fmean(row[key]):,.0f} ± {results_file.margin(row[key]):,.0f}" for key in ("returns", "random_returns")
             ]
             print(
-                "|",
-                " | ".join(map(str, [row["case"], row["seed"], shares, row["duration"], row["action_spread"], *returns])),
-                "|",
+                f"| {row['case']} | {row['seed']} | {shares} | {row['duration']} | {row['action_spread']} | {own} | {blind} |"
             )
     print("\n| Task | Four options (each seed) | One option (each seed) | Ratio |\n|---|---|---|---|")
     for task in [task for task in means if f"{task}/1" in means]:

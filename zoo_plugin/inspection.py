@@ -59,10 +59,15 @@ def _options(run: SavedRun, model: VMOC, args: argparse.Namespace, output: Path)
             print(f"Wrote {output / 'four_rooms.png'}")
 
 
+def _unused_flags(algo: str) -> tuple[str, ...]:
+    if algo == "vmoc":
+        return "steps", "probabilities"
+    return ("clip",) if algo in ALGORITHMS else ("clip", "steps")
+
+
 def inspect(args: argparse.Namespace) -> None:
     run = SavedRun(args.run)
-    ours = run.algo in ALGORITHMS
-    for name in ("steps", "probabilities") if run.algo == "vmoc" else ("clip",) if ours else ("clip", "steps"):
+    for name in _unused_flags(run.algo):
         if getattr(args, name) not in (None, False):
             raise ValueError(f"--{name} does not apply to a run of {run.algo}. Leave it out.")
     args.steps = checks.whole(1)("--steps", 40 if args.steps is None else args.steps)
@@ -76,6 +81,6 @@ def inspect(args: argparse.Namespace) -> None:
     if isinstance(model, VMOC):
         _options(run, model, args, output)
         return
-    if ours:
+    if run.algo in ALGORITHMS:
         _reconstruction(run, model, args, output)
     _visibility(run, model, args, output)
