@@ -12,7 +12,7 @@ from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.noise import NormalActionNoise, OrnsteinUhlenbeckActionNoise
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from stable_baselines3.common.vec_env import SubprocVecEnv
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -148,6 +148,25 @@ def test_a_custom_extractor_is_trained_and_its_statistics_reach_the_target(algor
     if algorithm is VMOC:
         online, target = model.policy.critic_extractor, model.policy.critic_extractor_target
         assert th.equal(target.layers[1].running_mean, online.layers[1].running_mean)
+
+
+class Viewing(NatureCNN):
+    def forward(self, observations):
+        return self.linear(self.cnn[:-1](observations).view(len(observations), -1))
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_nature_cnn_learns_the_same_in_its_quicker_layout_which_no_custom_extractor_gets(algorithm, channels):
+    layouts, results = [], []
+    for extractor in (NatureCNN, Viewing):
+        env = Sampled(spaces.Box(0, 255, (44, 44, channels), np.uint8))
+        model = small(algorithm, env, "CnnPolicy", {"features_extractor_class": extractor})
+        randomize(model.policy, 0.05)
+        model.policy.optimizer.param_groups[0]["eps"] = 1e-4
+        results.append(weights(model.learn(32)))
+        layouts.append(model.policy.preprocessor(th.zeros(2, channels, 44, 44, dtype=th.uint8)).stride(1))
+    assert layouts == [1, 44 * 44] and th.allclose(*results, rtol=1e-4, atol=2e-5)
 
 
 @pytest.mark.parametrize("algorithm", BOTH)

@@ -104,14 +104,31 @@ class ToFloat(nn.Module):
         return values.float() if self.factor == 1.0 else values * self.factor
 
 
+class ToChannelsLast(ToFloat):
+    """For images that will be trained on with a CPU: the same floats, with the channels innermost in memory.
+
+    Otherwise the gradient of a convolution over few channels takes several times as long.
+    """
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (values.is_cpu and th.is_grad_enabled()):
+            return super().forward(values)
+        return values.to(th.float32, copy=True, memory_format=th.channels_last).mul_(self.factor)
+
+
 def _with_feature_axis(values: Tensor) -> Tensor:
     return values.unsqueeze(1) if values.dim() == 1 else values
 
 
 class Preprocessor(nn.Module):
-    """Turns a batch of raw observations into the floats that a features extractor takes."""
+    """Turns a batch of raw observations into the floats that a features extractor takes.
 
-    def __init__(self, layout: ObservationLayout, normalize_images: bool, normalize_observations: bool) -> None:
+    :param channels_last: Whether the extractor takes images in any memory layout. One that calls ``view`` does not.
+    """
+
+    def __init__(
+        self, layout: ObservationLayout, normalize_images: bool, normalize_observations: bool, channels_last: bool = False
+    ) -> None:
         super().__init__()
         self.keys = list(layout.parts)
         self.steps = nn.ModuleList()
@@ -119,7 +136,7 @@ class Preprocessor(nn.Module):
             if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
                 self.steps.append(OneHot(space))
             elif is_image_space(space):
-                self.steps.append(ToFloat(1 / 255 if normalize_images else 1.0))
+                self.steps.append((ToChannelsLast if channels_last else ToFloat)(1 / 255 if normalize_images else 1.0))
             elif normalize_observations and isinstance(space, spaces.Box) and len(space.shape) < 3:
                 self.steps.append(Standardize(space.shape))
             else:

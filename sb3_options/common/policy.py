@@ -30,6 +30,8 @@ SelfPolicy = TypeVar("SelfPolicy", bound="StatefulPolicy")
 
 #: Critics predict values in units of this many typical rewards, which keeps their outputs near 1.
 _VALUE_UNIT = 10.0
+#: SB3's extractors that send images through the Nature CNN.
+_NATURE_EXTRACTORS = (NatureCNN, CombinedExtractor)
 #: The smallest image that the Nature CNN's three convolutions fit.
 _SMALLEST_IMAGE = 36
 
@@ -97,7 +99,8 @@ class StatefulPolicy(BasePolicy):
         self.n_critics = checks.whole(1)("n_critics", n_critics)
         self.discrete = isinstance(action_space, spaces.Discrete)
         self.action_size = action_size(action_space)
-        self.preprocessor = Preprocessor(layout, normalize_images, normalize_observations)
+        nature_cnn = features_extractor_class in _NATURE_EXTRACTORS
+        self.preprocessor = Preprocessor(layout, normalize_images, normalize_observations, channels_last=nature_cnn)
         self.reward_scale = RewardScale()
         self._mode_dependent: list[nn.Module] = []
         self._target_pairs: list[tuple[nn.Module, nn.Module]] = []
@@ -110,7 +113,7 @@ class StatefulPolicy(BasePolicy):
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         space = self.layout.extractor_space()
-        if self.features_extractor_class in (NatureCNN, CombinedExtractor):
+        if self.features_extractor_class in _NATURE_EXTRACTORS:
             for key, part in parts(space).items():
                 image = is_image_space(part, normalized_image=not self.normalize_images)
                 if not image and self.features_extractor_class is NatureCNN:
