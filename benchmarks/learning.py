@@ -44,6 +44,7 @@ class Case:
 REPEAT = "popgym-RepeatPreviousEasy-v0"
 CASES = {
     "vmoc-pendulum": Case("vmoc", "Pendulum-v1", 15_000),
+    "vmoc-cartpole": Case("vmoc", "CartPole-v1", 30_000, through_zoo=True),
     "svqn-repeat": Case("svqn", REPEAT, 20_000),
     "svqn-repeat-x100": Case("svqn", REPEAT, 20_000, reward_scale=100),
     "svqn-repeat-x0.01": Case("svqn", REPEAT, 20_000, reward_scale=0.01),

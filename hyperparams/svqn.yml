@@ -1,8 +1,8 @@
 # SVQN's settings for rl-zoo3. What a block leaves out is the constructor's default.
 # "checked": a run in docs/results.md used the block. "untested": it runs, but how well it learns is not known.
 
-# untested. MultiInputPolicy takes any observation space.
-default:
+# checked on popgym-RepeatPreviousEasy-v0, up to 20,000 steps. MultiInputPolicy takes any observation space.
+default: &default
   policy: MultiInputPolicy
   n_timesteps: 100_000
 
@@ -17,7 +17,7 @@ CartPole-v1: &cartpole
 CartPoleNoVel-v1: *cartpole
 
 # checked
-PendulumNoVel-v1:
+PendulumNoVel-v1: &pendulum
   policy: MlpPolicy
   n_timesteps: 30_000
   learning_rate: lin_1e-3
@@ -25,10 +25,49 @@ PendulumNoVel-v1:
   n_steps: 3
 
 # untested
-popgym-PositionOnlyCartPoleEasy-v0: *cartpole
+Pendulum-v1: &longer-pendulum
+  <<: [*default, *pendulum]
+
+# untested
+Acrobot-v1: &longer
+  <<: [*default, *cartpole]
+MountainCar-v0: *longer
+MountainCarNoVel-v0: *longer
+LunarLanderNoVel-v3: &lander
+  <<: *longer
+  n_timesteps: 500_000
+LunarLanderContinuousNoVel-v3: *lander
+
+# untested. Independent noise rarely reaches the goal, so this is the noise of the zoo's TD3.
+MountainCarContinuous-v0: &mountain
+  <<: *longer
+  noise_type: ornstein-uhlenbeck
+  noise_std: 0.5
+MountainCarContinuousNoVel-v0: *mountain
 
 # checked, up to 20,000 steps
 popgym-NoisyPositionOnlyCartPoleEasy-v0: *cartpole
+
+# untested. POPGym's other tasks take the default block.
+popgym-PositionOnlyCartPoleEasy-v0: *cartpole
+popgym-PositionOnlyCartPoleMedium-v0: *longer
+popgym-PositionOnlyCartPoleHard-v0: *longer
+popgym-NoisyPositionOnlyCartPoleMedium-v0: *longer
+popgym-NoisyPositionOnlyCartPoleHard-v0: *longer
+popgym-PositionOnlyPendulumEasy-v0: *longer-pendulum
+popgym-PositionOnlyPendulumMedium-v0: *longer-pendulum
+popgym-PositionOnlyPendulumHard-v0: *longer-pendulum
+popgym-NoisyPositionOnlyPendulumEasy-v0: *longer-pendulum
+popgym-NoisyPositionOnlyPendulumMedium-v0: *longer-pendulum
+popgym-NoisyPositionOnlyPendulumHard-v0: *longer-pendulum
+
+# untested. The answer lies 32 and 64 steps back, and gradients reach no further than a window.
+popgym-RepeatPreviousMedium-v0:
+  <<: *default
+  sequence_length: 64
+popgym-RepeatPreviousHard-v0:
+  <<: *default
+  sequence_length: 128
 
 # untested. The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 atari:

@@ -1,19 +1,36 @@
 # VMOC's settings for rl-zoo3. What a block leaves out is the constructor's default.
-# "checked": a run in docs/results.md or docs/speed.md used the block. "untested": it runs, but how well it learns is not known.
+# "tuned": from an Optuna study. "checked": a run in docs/results.md or docs/speed.md used the block.
+# "untested": it runs, but how well it learns is not known.
 
 # untested. MultiInputOptionPolicy takes any observation space.
 default: &default
   policy: MultiInputOptionPolicy
   n_timesteps: 1_000_000
 
-# untested
-CartPole-v1:
+# tuned, but for n_options and target_duration
+CartPole-v1: &cartpole
   policy: MlpOptionPolicy
   n_timesteps: 30_000
-  learning_rate: lin_1e-3
+  learning_rate: 1.4e-4
+  gamma: 0.998
+  tau: 0.038
   n_steps: 3
-  train_freq: 2
+  train_freq: 4
   policy_kwargs: dict(net_arch=[64, 64])
+
+# untested
+Acrobot-v1: &acrobot
+  <<: *cartpole
+  policy: MultiInputOptionPolicy
+  n_timesteps: 100_000
+MountainCar-v0: *acrobot
+
+# untested. Independent noise rarely reaches the goal, so this is the noise of the zoo's TD3.
+MountainCarContinuous-v0:
+  <<: *default
+  n_timesteps: 100_000
+  noise_type: ornstein-uhlenbeck
+  noise_std: 0.5
 
 # checked
 FourRooms-v0:

@@ -110,6 +110,22 @@ def test_shipped_files_pass_the_checks_and_read_the_same_to_a_plain_yaml_reader(
     assert all(check_block(block, path.stem.removesuffix("-paper")) == block for block in blocks.values())
 
 
+def small_tasks():
+    """Of the envs that share a shipped block and a kind of action, one. Doom has its own test, and LunarLander needs Box2D."""
+    tasks = {}
+    for algo in ("vmoc", "svqn"):
+        for env, block in yaml.safe_load((FOLDER / f"{algo}.yml").read_text()).items():
+            if env not in ("default", "atari") and not env.startswith(("Doom", "LunarLander")):
+                tasks.setdefault((algo, repr(block), "Continuous" in env), (algo, env))
+    return list(tasks.values())
+
+
+@pytest.mark.parametrize(("algo", "env"), small_tasks())
+def test_each_shipped_block_trains(algo, env, zoo):
+    zoo("train", f"--algo {algo} --env {env} --eval-freq -1 {QUICK}")
+    assert ALGORITHMS[algo].load(f"logs/{algo}/{env}_1/{env}.zip")._n_updates > 0
+
+
 CLEAN = """CartPole-v1:
   policy: MlpPolicy
   n_timesteps: 10
