@@ -166,3 +166,32 @@ def test_two_parameters_that_share_a_gradient_are_each_clipped_once():
     gradients = differentiate(policy, 10 * (first + second).sin().sum(), {})
     Descent(policy).step(gradients, max_grad_norm=1.0)
     assert th.cat([first.grad, second.grad]).norm().item() == approx(1.0) and gradients.norm > 10
+
+
+@pytest.mark.parametrize(
+    ("optimizer_class", "options"),
+    [
+        (th.optim.Adam, {"betas": (0.9, 0.95)}),
+        (th.optim.AdamW, {"betas": (0.9, 0.95)}),
+        (th.optim.RMSprop, {"alpha": 0.95, "momentum": 0.9}),
+        (th.optim.SGD, {"momentum": 0.9}),
+    ],
+)
+def test_a_silent_unit_s_moments_never_become_denormal_and_its_weights_are_the_plain_optimiser_s(optimizer_class, options):
+    policy = small(SVQN, Counter(), policy_kwargs={"optimizer_class": optimizer_class, "optimizer_kwargs": options}).policy
+    bias, descent = policy.memory.core.bias_ih_l0, Descent(policy)
+    twin = bias.detach().clone().requires_grad_()
+    group = next(group for group in policy.optimizer.param_groups if any(bias is member for member in group["params"]))
+    plain = optimizer_class([{**group, "params": [twin]}])
+    gradients = differentiate(policy, 1e-9 * bias.sum(), {})
+
+    def denormal(state):
+        return [bool(((value != 0) & (value.abs() < th.finfo().tiny)).any()) for key, value in state.items() if key != "step"]
+
+    for _ in range(900):
+        descent.step(gradients, max_grad_norm=None)
+        twin.grad = bias.grad
+        plain.step()
+        bias.grad[1:] = 0
+        assert not any(denormal(policy.optimizer.state[bias]))
+    assert all(denormal(plain.state[twin])) and th.equal(bias, twin)

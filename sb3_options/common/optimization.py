@@ -9,6 +9,9 @@ import torch as th
 from sb3_options.common.gradients import Gradients, optimized_parameters
 from sb3_options.common.policy import StatefulPolicy
 
+#: The steps between two calls of :func:`_clear_tiny_moments`. In as many, a momentum of 0.9 leaves about 1/40,000.
+_CLEAR_EVERY = 100
+
 
 class Descent:
     """Steps the policy's optimiser, unless the loss or its gradient is not finite.
@@ -21,6 +24,7 @@ class Descent:
         self.policy = policy
         self._last: tuple[Gradients | None, Any] = (None, None)
         self._adam: list[_AdamGroup] = []
+        self._steps = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Descent, (self.policy,)
@@ -38,6 +42,9 @@ class Descent:
             if max_grad_norm is not None and (excess := float(gradients.norm) / max_grad_norm) > 1:
                 th._foreach_div_([gradient for gradient in gradients.values if gradient is not None], excess)
             self._step_on_cpu(gradients)
+            self._steps += 1
+            if self._steps % _CLEAR_EVERY == 0:
+                _clear_tiny_moments(optimizer)
         self.policy.project_coefficients()
 
     def _step_on_cpu(self, gradients: Gradients) -> None:
@@ -52,6 +59,22 @@ class Descent:
         self._adam = self._adam or [_AdamGroup(optimizer, group) for group in optimizer.param_groups]
         for group in self._adam:
             group.step()
+
+
+def _clear_tiny_moments(optimizer: th.optim.Optimizer) -> None:
+    """Keep the running means of Adam, RMSprop and SGD out of the denormal range, in which Intel's processors are slow.
+
+    Those of a unit that has stopped firing decay into that range, and rounding then holds them there. The limits
+    are far too small to move a weight.
+    """
+    for state in optimizer.state.values():
+        for key, value in state.items():
+            if not isinstance(value, th.Tensor) or value.dtype != th.float32:
+                continue
+            if key in ("exp_avg", "momentum_buffer", "grad_avg"):
+                value.masked_fill_(value.abs() < 1e-28, 0.0)
+            elif key in ("exp_avg_sq", "square_avg"):
+                value.clamp_(min=1e-34)
 
 
 def _is_plain_adam(optimizer: th.optim.Optimizer) -> bool:
