@@ -11,6 +11,7 @@ from pytest import approx
 
 from zoo_plugin import cli
 from zoo_plugin.report.curves import read_curves
+from zoo_plugin.report.figures import learning_curves
 
 
 def write_run(root, algo, number, final, config="gamma: 0.99", finished=True):
@@ -55,6 +56,15 @@ def test_the_table_holds_the_statistics_of_final_returns(tmp_path, capsys):
     cli.main(["report", "-f", str(tmp_path / "out/curves.csv"), "-o", str(tmp_path / "again"), "--baseline", "sac"])
     again = pd.read_csv(tmp_path / "again/table.csv").set_index("name")
     assert again["mean"].equals(table["mean"]) and again.loc["vmoc", "p"] == approx(2 / 70)
+
+
+def test_joined_curves_keep_runs_whose_folders_have_one_name(tmp_path):
+    curves = read_curves(write_run(tmp_path, "vmoc", 1, 10).parent.parent)
+    joined = pd.concat([curves, curves.assign(**{"seed": 2, "return": 30})])
+    joined.to_csv(tmp_path / "joined.csv", index=False)
+    cli.main(["report", "-f", str(tmp_path / "joined.csv"), "-o", str(tmp_path / "out")])
+    assert pd.read_csv(tmp_path / "out/table.csv").loc[0, ["runs", "mean"]].tolist() == [2, 20]
+    assert learning_curves(joined, "steps").axes[0].lines[0].get_label() == "vmoc, n=2"
 
 
 def test_seconds_add_up_over_a_resumed_run_s_sittings(tmp_path):

@@ -23,7 +23,7 @@ def learning_curves(curves: pd.DataFrame, against: str) -> Figure:
             points = of_name.groupby("steps", as_index=False).agg(
                 seconds=("seconds", "median"), mean=("return", "mean"), low=("return", "min"), high=("return", "max")
             )
-            label = f"{name}, n={of_name['run'].nunique()}"
+            label = f"{name}, n={of_name.groupby(['seed', 'run']).ngroups}"
             axes.plot(points[against], points["mean"], color=colours[name], label=label, marker=".")
             axes.fill_between(points[against], points["low"], points["high"], color=colours[name], alpha=0.15, linewidth=0)
         axes.set(title=env, xlabel=against.capitalize(), ylabel="Evaluation return", xlim=(0, None))

@@ -21,7 +21,7 @@ def _interval(returns: np.ndarray) -> tuple[float, float]:
 def summarise(curves: pd.DataFrame, baseline: str | None) -> pd.DataFrame:
     """A row for each env and name. The test is against ``baseline``, or else against the env's best interquartile mean."""
     checks.check_names("baseline", [baseline] if baseline else [], set(curves["name"]))
-    finals = curves.sort_values("steps", kind="stable").groupby(["env", "name", "run"]).tail(1)
+    finals = curves.sort_values("steps", kind="stable").groupby(["env", "name", "seed", "run"]).tail(1)
     rows = []
     for env, of_env in finals.groupby("env"):
         groups = dict(iter(of_env.groupby("name")))
