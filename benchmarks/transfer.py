@@ -11,6 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import rl_zoo3  # noqa: F401  (first, or its hook finds zoo_plugin.config half-imported)
 import torch as th
 import yaml
 from stable_baselines3.common.callbacks import BaseCallback

@@ -273,6 +273,16 @@ def test_registering_by_hand_works_with_or_without_the_hook(switch, tmp_path):
     assert result.returncode == 0 and "could not register" not in result.stderr
 
 
+BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+
+
+@pytest.mark.parametrize("name", sorted(file.stem for file in BENCHMARKS.glob("*.py") if "zoo_plugin" in file.read_text()))
+def test_a_benchmark_s_imports_let_the_hook_register(name):
+    script = f"import {name}, rl_zoo3; assert 'svqn' in rl_zoo3.ALGOS"
+    result = subprocess.run([sys.executable, "-c", script], cwd=BENCHMARKS, capture_output=True, text=True)
+    assert result.returncode == 0 and "could not register" not in result.stderr, result.stderr
+
+
 def test_registering_again_changes_nothing():
     manager = rl_zoo3.exp_manager.ExperimentManager
     method = manager.read_hyperparameters
