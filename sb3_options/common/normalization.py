@@ -111,7 +111,7 @@ class ToChannelsLast(ToFloat):
     """
 
     def forward(self, values: Tensor) -> Tensor:
-        if not (values.is_cpu and th.is_grad_enabled()):
+        if not (values.is_cpu and values.dim() == 4 and th.is_grad_enabled()):
             return super().forward(values)
         return values.to(th.float32, copy=True, memory_format=th.channels_last).mul_(self.factor)
 
