@@ -42,7 +42,7 @@ DoomDefendCenter-v0: &doom
   n_steps: 3
   policy_kwargs: dict(hidden_size=192, net_arch=[128])
 
-# untested
+# checked
 DoomHealthGather-v0: *doom
 
 # untested
