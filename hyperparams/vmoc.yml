@@ -49,13 +49,13 @@ Pendulum-v1:
   policy: MlpOptionPolicy
   n_timesteps: 15_000
 
-# checked, up to a return of 3,500
+# checked, up to 100,000 steps
 HalfCheetah-v5:
   policy: MlpOptionPolicy
   n_timesteps: 1_000_000
   policy_kwargs: dict(net_arch=dict(option_pi=[32, 32], option_qf=[64, 64]))
 
-# checked, up to 50,000 steps
+# checked, up to 100,000 steps
 Hopper-v5: *default
 Walker2d-v5: *default
 
