@@ -77,6 +77,22 @@ def test_the_paper_s_target_uses_the_replayed_action_and_f():
     assert metrics["option_critic_loss"].item() == approx(squared_error([1], target), rel=1e-5)
 
 
+@pytest.mark.parametrize("mi_form", ["information", "posterior"])
+@pytest.mark.parametrize(("action", "log_density"), [(0.0, 2 * (3 - 0.5 * math.log(2 * math.pi))), (0.9, -6.0), (-1.0, -6.0)])
+def test_a_replayed_action_far_in_the_tail_has_a_bounded_target(action, log_density, mi_form):
+    model = small(VMOC, Counter(action_space=BOX), ent_coef=0.5, mi_coef=2.0, learning_starts=99).learn(20)
+    for parameter in model.policy.parameters():
+        parameter.data.zero_()
+    batch = model.replay_buffer.sample(1)._replace(actions=th.full((1, 2), action))
+    one = Update(model.policy, Objective(mi_form=mi_form, option_target="replayed"), batch, th.full((6,), 0.25))
+    # Narrow options, of which only the first is centred on 0. Unfloored, its log-density of the action 0.9 is -867.
+    one.action_outputs = tensor([[mean, mean, -3.0, -3.0] for mean in (0.0, 0.5, 0.5, 0.5)])[..., None]
+    chosen = th.eye(4)[:, :1]
+    target = one.option_targets(chosen, one._judge_actions(tensor([0]), chosen, None)) * UNIT
+    f = -math.log(1 + 3 * math.exp(-6 - log_density)) if mi_form == "posterior" else 0
+    assert target.item() == approx(-0.5 * log_density + 2.0 * f, rel=1e-4)
+
+
 def test_the_option_policy_moves_toward_the_better_option():
     one = update()
     one.losses()[0].backward()

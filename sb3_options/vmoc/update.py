@@ -36,6 +36,9 @@ _GAUSSIAN_DISTINCTNESS, _DISCRETE_DISTINCTNESS = 1.5, 0.5
 _FIRST_STEP_WEIGHT = 1 / 3
 #: The logarithm of a tuned switch cost rises by this much at once if the switch rate is twice its target.
 _DAMPING = 0.7
+#: The lowest log-density of a replayed action, per dimension (a uniform policy has -0.7). An old action can lie any distance
+#: out in a Gaussian's tail, and without a floor its entropy bonus and its ``f`` swamp the rewards: the critics diverge.
+_REPLAYED_LOG_DENSITY = -3.0
 
 
 class Objective(NamedTuple):
@@ -234,6 +237,7 @@ class Update:
             else:
                 unsquashed = batch.actions.clamp(-0.999, 0.999).atanh().T
                 log_probs = squashed_log_prob(unsquashed, *gaussian_parameters(self.action_outputs, dim=1), dim=1)
+                log_probs = log_probs.clamp(min=_REPLAYED_LOG_DENSITY * policy.action_size)
             values = self._replayed_values(policy.action_critic_target, policy.critic_extractor_target(self.inputs))[0]
             targets = ((values.amin(0) - self.temperature * log_probs) * chosen).sum(0)
         if self.objective.mi_form == "posterior":
