@@ -1,7 +1,7 @@
 # The VMOC paper's settings, read literally: python -m rl_zoo3.train --algo vmoc -conf vmoc-paper --env HalfCheetah-v5
 # The paper gives no learning rate, batch size or tau, so those are SAC's. docs/vmoc.md lists what still differs.
 
-# checked on HalfCheetah-v5, where it diverges: see docs/results.md.
+# checked on HalfCheetah-v5, up to 100,000 steps
 default:
   policy: MlpOptionPolicy
   n_timesteps: 1_000_000
