@@ -38,7 +38,12 @@ class Race(NamedTuple):
 
 RACES = {
     "cheetah": Race(
-        "HalfCheetah-v5", 3500, "vmoc -n 80000", "sac -conf sac-mujoco -n 80000", "--eval-freq 2000 --eval-episodes 2", 3
+        "HalfCheetah-v5",
+        3500,
+        "vmoc -n 80000 -params learning_starts:1000",
+        "sac -conf sac-mujoco -n 80000",
+        "--eval-freq 2000 --eval-episodes 2",
+        3,
     ),
     "cartpole": Race("CartPoleNoVel-v1", 475, "svqn", "ppo_lstm", "--eval-freq 2000 --eval-episodes 5", 4),
     "repeat": Race(

@@ -49,10 +49,11 @@ Pendulum-v1:
   policy: MlpOptionPolicy
   n_timesteps: 15_000
 
-# checked, up to 100,000 steps
+# checked, up to 100,000 steps. With the default warm-up, some runs learn to run on their backs.
 HalfCheetah-v5:
   policy: MlpOptionPolicy
   n_timesteps: 1_000_000
+  learning_starts: 10_000
   policy_kwargs: dict(net_arch=dict(option_pi=[32, 32], option_qf=[64, 64]))
 
 # checked, up to 100,000 steps
