@@ -190,7 +190,7 @@ def test_workers_share_a_study_and_redo_a_trial_that_was_cut_short(here):
     [
         ("--suite vmoc-paper", 4 * 10 * 10),
         ("--suite svqn-paper", (6 * 7 + 3) * 5),
-        ("--suite memory control doom", 5 * 3 * 5 + 10 * 3 + 3 * 3),
+        ("--suite memory control doom", 5 * 3 * 5 + 11 * 3 + 3 * 3),
         ("--suite control --algo sac vmoc-paper --env Hopper-v5 --seeds 1", 1),
     ],
 )
