@@ -19,7 +19,7 @@ import torch as th
 from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_options import SVQN, ResumableCheckpoint, evaluate_policy
-from sb3_options.common.checkpoint import store
+from sb3_options.checkpoint import store
 
 ENV = "popgym-RepeatPreviousEasy-v0"
 #: The numbers in a journal's record: the observation, the action, the reward and the next observation.

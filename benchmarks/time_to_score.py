@@ -22,7 +22,7 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import EvalCallback
 
 import results_file
-from sb3_options.common.files import atomic_write
+from sb3_options.support.files import atomic_write
 
 
 class Race(NamedTuple):

@@ -2,7 +2,7 @@
 
 from sb3_options import envs
 from sb3_options.baselines import ADRQN, DRQN, DSQN, RecurrentSAC
-from sb3_options.common.checkpoint import ResumableCheckpoint
+from sb3_options.checkpoint import ResumableCheckpoint
 from sb3_options.common.evaluation import MaskableEvalCallback, evaluate_policy
 from sb3_options.svqn import SVQN
 from sb3_options.vmoc import VMOC

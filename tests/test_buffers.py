@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from sb3_options.common.buffer_files import load_buffer, save_buffer
+from sb3_options.replay.files import load_buffer, save_buffer
 from sb3_options.svqn import SequenceReplayBuffer
 from sb3_options.vmoc import OptionReplayBuffer
 

@@ -25,7 +25,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import zoo_plugin
 from helpers import BOX, Counter, Masked, small, weights
 from sb3_options import SVQN, VMOC, ResumableCheckpoint
-from sb3_options.common.checkpoint import model_state, rows, store
+from sb3_options.checkpoint import model_state, rows, store
 
 zoo_plugin.register()
 

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 from helpers import Masked, Sampled, randomize, small
 from sb3_options import DSQN, SVQN, VMOC
 from sb3_options.analysis import export_onnx
-from sb3_options.common.masks import has_masks, read_masks
+from sb3_options.support.masks import has_masks, read_masks
 from test_sb3_api import ACTIONS, OBSERVATIONS
 from zoo_plugin import cli
 from zoo_plugin.runs import SavedRun

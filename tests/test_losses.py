@@ -10,12 +10,13 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution, 
 
 from helpers import Counter, randomize, small
 from sb3_options import SVQN
-from sb3_options.common import distributions, losses
-from sb3_options.common.coefficient import Coefficient, CoefficientVector
-from sb3_options.common.gradients import differentiate
-from sb3_options.common.layers import Ensemble
-from sb3_options.common.optimization import Descent
+from sb3_options.accelerate.gradients import differentiate
+from sb3_options.accelerate.optimization import Descent
+from sb3_options.networks import distributions
+from sb3_options.networks.coefficient import Coefficient, CoefficientVector
+from sb3_options.networks.layers import Ensemble
 from sb3_options.recurrent import losses as td
+from sb3_options.support import tensors as losses
 from sb3_options.svqn import losses as variational
 from sb3_options.vmoc import losses as option
 

@@ -13,7 +13,7 @@ import pytest
 import kills
 from helpers import Counter, small
 from sb3_options import SVQN, ResumableCheckpoint
-from sb3_options.common.checkpoint import store
+from sb3_options.checkpoint import store
 from test_checkpoint import At
 
 

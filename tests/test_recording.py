@@ -10,7 +10,7 @@ from torch import nn
 
 from helpers import BOTH, BOX, Counter, Masked, Sampled, randomize, small, weights
 from sb3_options import DRQN, DSQN, SVQN, VMOC, RecurrentSAC
-from sb3_options.common.recording import Replayer, replayer
+from sb3_options.accelerate.recording import Replayer, replayer
 
 PARTS = spaces.Dict(a=spaces.Discrete(3, start=2), b=spaces.Box(-1, 1, (2, 2)), c=spaces.MultiBinary(2))
 PAPER = {"mi_form": "posterior", "option_target": "replayed", "ent_coef": 0.05, "switch_cost": "auto_0.1"}

@@ -11,7 +11,7 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution, 
 
 from helpers import BOX, Counter, randomize, small
 from sb3_options import DRQN, SVQN
-from sb3_options.recurrent.gru import unroll_gru
+from sb3_options.networks.gru import unroll_gru
 from sb3_options.recurrent.update import actor_critic_losses, soft_q_losses, unroll
 from sb3_options.svqn.update import infer
 

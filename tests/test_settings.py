@@ -10,7 +10,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 
 from helpers import BOTH, BOX, IMAGE, Counter, Sampled, small
 from sb3_options import DRQN, DSQN, SVQN, VMOC, RecurrentSAC
-from sb3_options.common.checks import argument_names
+from sb3_options.support.checks import argument_names
 
 SHARED = [
     ("learning_rate", "3e-4"),

@@ -19,7 +19,7 @@ from filelock import FileLock
 
 import zoo_plugin
 from sb3_options import VMOC
-from sb3_options.common.checkpoint import store
+from sb3_options.checkpoint import store
 from zoo_plugin import cli
 from zoo_plugin.sweep import arguments, folders, local, worker
 from zoo_plugin.sweep.folders import RunFolder

@@ -6,7 +6,7 @@ import rl_zoo3
 from rl_zoo3 import exp_manager
 from rl_zoo3.utils import get_class_by_name
 
-from sb3_options.common import checks
+from sb3_options.support import checks
 from zoo_plugin.lenient_yaml import to_number
 
 

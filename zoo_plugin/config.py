@@ -11,7 +11,7 @@ import rl_zoo3
 import yaml
 from rl_zoo3.exp_manager import ExperimentManager
 
-from sb3_options.common import checks
+from sb3_options.support import checks
 from zoo_plugin import lenient_yaml
 from zoo_plugin.blocks import ZOO_RULES, check_block
 

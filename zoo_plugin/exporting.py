@@ -6,7 +6,7 @@ from contextlib import closing
 from stable_baselines3.common.vec_env import unwrap_vec_normalize
 
 from sb3_options.analysis import export_onnx
-from sb3_options.common.masks import has_masks
+from sb3_options.support.masks import has_masks
 from zoo_plugin.registration import ALGORITHMS
 from zoo_plugin.runs import SavedRun
 

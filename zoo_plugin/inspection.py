@@ -10,9 +10,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import set_random_seed
 
 from sb3_options import SVQN, VMOC, evaluate_policy
-from sb3_options.analysis import memory, option_figures, option_report
-from sb3_options.common import checks
+from sb3_options.analysis import belief_report, option_figures, option_report
 from sb3_options.envs.four_rooms import FourRoomsEnv
+from sb3_options.support import checks
 from sb3_options.svqn import MlpPolicy
 from zoo_plugin.registration import ALGORITHMS
 from zoo_plugin.runs import SavedRun
@@ -23,8 +23,8 @@ def _reconstruction(run: SavedRun, model: SVQN, args: argparse.Namespace, output
         print(f"This {run.algo} model has no trained decoder, so there is no reconstruction to draw.")
         return
     with closing(run.make_env(args.seed, visibility=0.5)) as env:
-        recollection = memory.recollect(model.policy, env, args.steps, run.deterministic)
-    memory.draw_reconstruction(recollection, output / "reconstruction.png")
+        recollection = belief_report.recollect(model.policy, env, args.steps, run.deterministic)
+    belief_report.draw_reconstruction(recollection, output / "reconstruction.png")
     print(f"Wrote {output / 'reconstruction.png'}")
 
 
@@ -39,7 +39,7 @@ def _visibility(run: SavedRun, model: BaseAlgorithm, args: argparse.Namespace, o
     with (output / "visibility.csv").open("w", newline="") as file:
         rows = [(probability, *pair) for probability, values in returns.items() for pair in enumerate(values)]
         csv.writer(file).writerows([("probability", "episode", "return"), *rows])
-    memory.draw_visibility(returns, f"{run.algo} on {run.env_id}", output / "visibility.png")
+    belief_report.draw_visibility(returns, f"{run.algo} on {run.env_id}", output / "visibility.png")
     print(f"Wrote {output / 'visibility.png'} and {output / 'visibility.csv'}")
 
 

@@ -9,7 +9,7 @@ from rl_zoo3 import callbacks, exp_manager, utils
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from sb3_options import MaskableEvalCallback
-from sb3_options.common.masks import has_masks, masks_from
+from sb3_options.support.masks import has_masks, masks_from
 from zoo_plugin.manager import calling_module
 
 _PLAYBACK_SCRIPTS = ("rl_zoo3.enjoy", "rl_zoo3.record_video")

@@ -8,9 +8,9 @@ from typing import Any
 import yaml
 
 from sb3_options import ResumableCheckpoint
-from sb3_options.common.checkpoint import store
-from sb3_options.common.checkpoint.lock import FolderLock
-from sb3_options.common.files import atomic_write, check_version
+from sb3_options.checkpoint import store
+from sb3_options.checkpoint.lock import FolderLock
+from sb3_options.support.files import atomic_write, check_version
 from zoo_plugin.blocks import entries
 from zoo_plugin.config import FOLDER, read_record
 

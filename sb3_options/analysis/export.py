@@ -12,11 +12,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor, nn
 
-from sb3_options.common.files import atomic_write
-from sb3_options.common.masks import has_masks
 from sb3_options.common.policy import StatefulPolicy
-from sb3_options.common.spaces import join, parts
 from sb3_options.envs.extras import require
+from sb3_options.support.files import atomic_write
+from sb3_options.support.masks import has_masks
+from sb3_options.support.spaces import join, parts
 
 
 class _Step(nn.Module):

@@ -10,8 +10,8 @@ import numpy as np
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_options.common import checks
-from sb3_options.common.masks import masks_from
+from sb3_options.support import checks
+from sb3_options.support.masks import masks_from
 from sb3_options.vmoc import VMOC
 
 #: An option counts as used if it holds this share of the steps.

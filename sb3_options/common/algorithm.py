@@ -13,18 +13,18 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
-from sb3_options.common import checks
-from sb3_options.common.buffer import EpisodeBuffer
-from sb3_options.common.compilation import CompiledLosses
+from sb3_options.accelerate.compilation import CompiledLosses
+from sb3_options.accelerate.gradients import Gradients, differentiate
+from sb3_options.accelerate.optimization import Descent
+from sb3_options.accelerate.recording import Replayer
 from sb3_options.common.configured import ConfiguredAlgorithm
 from sb3_options.common.env_output import check_observation, check_rewards
-from sb3_options.common.gradients import Gradients, differentiate
-from sb3_options.common.masks import has_masks, read_masks
-from sb3_options.common.memory import keep_temporaries_on_heap, reserve
-from sb3_options.common.optimization import Descent
 from sb3_options.common.policy import State
-from sb3_options.common.recording import Replayer
-from sb3_options.common.spaces import join
+from sb3_options.replay.ram_check import keep_temporaries_on_heap, reserve
+from sb3_options.replay.ring import EpisodeBuffer
+from sb3_options.support import checks
+from sb3_options.support.masks import has_masks, read_masks
+from sb3_options.support.spaces import join
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="StatefulAlgorithm")
 

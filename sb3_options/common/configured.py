@@ -12,12 +12,13 @@ from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_options.common import checks, settings
-from sb3_options.common.buffer import EpisodeBuffer
-from sb3_options.common.buffer_files import load_buffer, save_buffer
-from sb3_options.common.files import PathOrFile, atomic_write, check_version, find_file
+from sb3_options.common import settings
 from sb3_options.common.policy import StatefulPolicy
-from sb3_options.common.spaces import check_spaces
+from sb3_options.replay.files import load_buffer, save_buffer
+from sb3_options.replay.ring import EpisodeBuffer
+from sb3_options.support import checks
+from sb3_options.support.files import PathOrFile, atomic_write, check_version, find_file
+from sb3_options.support.spaces import check_spaces
 
 FORMAT_VERSION = 1
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_options.common.spaces import ObservationLayout
+from sb3_options.support.spaces import ObservationLayout
 
 _ADVICE = "Training has stopped, and neither the weights nor the replay buffer hold that value. Fix the env, or wrap it."
 

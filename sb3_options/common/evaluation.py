@@ -7,7 +7,7 @@ from stable_baselines3.common import callbacks, evaluation
 from stable_baselines3.common.type_aliases import GymEnv, PolicyPredictor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
-from sb3_options.common.masks import masks_from
+from sb3_options.support.masks import masks_from
 
 
 def evaluate_policy(model: PolicyPredictor, env: GymEnv, *args: Any, **kwargs: Any) -> Any:

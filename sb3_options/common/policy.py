@@ -15,12 +15,12 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_device
 from torch import Tensor, nn
 
-from sb3_options.common import checks
-from sb3_options.common.coefficient import Coefficient
-from sb3_options.common.files import PathOrFile, atomic_write, check_version, find_file
-from sb3_options.common.masks import ambient_masks, check_masks
-from sb3_options.common.normalization import Preprocessor, RewardScale
-from sb3_options.common.spaces import ObservationLayout, TensorObservation, action_size, check_spaces, join, parts
+from sb3_options.networks.coefficient import Coefficient
+from sb3_options.networks.normalization import Preprocessor, RewardScale
+from sb3_options.support import checks
+from sb3_options.support.files import PathOrFile, atomic_write, check_version, find_file
+from sb3_options.support.masks import ambient_masks, check_masks
+from sb3_options.support.spaces import ObservationLayout, TensorObservation, action_size, check_spaces, join, parts
 
 FORMAT_VERSION = 1
 

@@ -9,8 +9,8 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import TrainFreq
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_options.common import checks
-from sb3_options.common.spaces import action_size
+from sb3_options.support import checks
+from sb3_options.support.spaces import action_size
 
 
 def _learning_rate(name: str, value: Any) -> Any:

@@ -12,8 +12,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_options.common import checks
 from sb3_options.envs.extras import require
+from sb3_options.support import checks
 
 _SCENARIOS = {
     "HealthGather": "health_gathering",

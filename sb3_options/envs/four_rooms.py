@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from sb3_options.common import checks
+from sb3_options.support import checks
 
 #: Up, right, down and left, as changes of (row, column).
 MOVES = np.array([(-1, 0), (0, 1), (1, 0), (0, -1)])

@@ -9,8 +9,8 @@ from gymnasium import spaces
 from gymnasium.utils import RecordConstructorArgs
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_options.common import checks
-from sb3_options.common.spaces import parts
+from sb3_options.support import checks
+from sb3_options.support.spaces import parts
 
 
 def _blank(space: spaces.Space) -> Any:

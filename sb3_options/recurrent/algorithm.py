@@ -8,13 +8,14 @@ from gymnasium import spaces
 from stable_baselines3.common.noise import ActionNoise
 from torch import Tensor
 
-from sb3_options.common import checks, settings
+from sb3_options.common import settings
 from sb3_options.common.algorithm import StatefulAlgorithm
 from sb3_options.common.policy import State
-from sb3_options.common.spaces import map_parts
 from sb3_options.recurrent.buffer import SequenceReplayBuffer, SequenceSamples
 from sb3_options.recurrent.policy import RecurrentPolicy
 from sb3_options.recurrent.update import actor_critic_losses, soft_q_losses, unroll
+from sb3_options.support import checks
+from sb3_options.support.spaces import map_parts
 
 
 class RecurrentAlgorithm(StatefulAlgorithm):

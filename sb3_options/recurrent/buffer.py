@@ -6,8 +6,8 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
-from sb3_options.common.buffer import Column, ColumnSpec, EpisodeBuffer
-from sb3_options.common.spaces import TensorObservation
+from sb3_options.replay.ring import Column, ColumnSpec, EpisodeBuffer
+from sb3_options.support.spaces import TensorObservation
 
 #: The previous discrete action at an episode's first step. For ``Box`` actions it is all zeros.
 NO_ACTION = -1

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from sb3_options.common.distributions import mask_logits, masked_log_softmax, max_entropy
-from sb3_options.common.losses import soft_value
+from sb3_options.networks.distributions import mask_logits, masked_log_softmax, max_entropy
+from sb3_options.support.tensors import soft_value
 
 
 def softmax_policy(q_values: Tensor, temperature: Tensor, action_masks: Tensor | None) -> Tensor:

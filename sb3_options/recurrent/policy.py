@@ -8,16 +8,16 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
-from sb3_options.common import checks
-from sb3_options.common.coefficient import Coefficient
-from sb3_options.common.distributions import choose, mask_logits, squashed_action
-from sb3_options.common.layers import DuelingEnsemble, Ensemble, perceptron
-from sb3_options.common.normalization import RunningMean
 from sb3_options.common.policy import State, StatefulPolicy, TensorState
-from sb3_options.common.spaces import TensorObservation, map_parts
+from sb3_options.networks.coefficient import Coefficient
+from sb3_options.networks.cores import Memory
+from sb3_options.networks.distributions import choose, mask_logits, squashed_action
+from sb3_options.networks.layers import DuelingEnsemble, Ensemble, perceptron
+from sb3_options.networks.normalization import RunningMean
 from sb3_options.recurrent.buffer import NO_ACTION
 from sb3_options.recurrent.losses import softmax_policy
-from sb3_options.recurrent.memory import Memory
+from sb3_options.support import checks
+from sb3_options.support.spaces import TensorObservation, map_parts
 
 
 class RecurrentPolicy(StatefulPolicy):

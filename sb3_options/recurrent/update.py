@@ -5,11 +5,11 @@ from typing import NamedTuple
 import torch as th
 from torch import Tensor
 
-from sb3_options.common.distributions import entropy_surplus, gaussian_parameters, sample_gaussian, squashed_log_prob
-from sb3_options.common.losses import can_bootstrap, entropy, masked_mean, pick, twin_loss
+from sb3_options.networks.distributions import entropy_surplus, gaussian_parameters, sample_gaussian, squashed_log_prob
 from sb3_options.recurrent import losses
 from sb3_options.recurrent.buffer import SequenceSamples
 from sb3_options.recurrent.policy import RecurrentPolicy
+from sb3_options.support.tensors import can_bootstrap, entropy, masked_mean, pick, twin_loss
 
 
 class ControlLosses(NamedTuple):

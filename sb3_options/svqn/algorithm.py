@@ -8,10 +8,10 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import Tensor
 
-from sb3_options.common import checks
 from sb3_options.recurrent.algorithm import RecurrentAlgorithm
 from sb3_options.recurrent.buffer import SequenceReplayBuffer, SequenceSamples
 from sb3_options.recurrent.policy import RecurrentPolicy
+from sb3_options.support import checks
 from sb3_options.svqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_options.svqn.update import infer
 

@@ -3,7 +3,7 @@
 import torch as th
 from torch import Tensor
 
-from sb3_options.common.losses import masked_mean
+from sb3_options.support.tensors import masked_mean
 
 
 def gaussian_kl(mean: Tensor, log_std: Tensor, prior_mean: Tensor, prior_log_std: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from torch import Tensor, nn
 
-from sb3_options.common.layers import perceptron
-from sb3_options.common.spaces import parts
+from sb3_options.networks.layers import perceptron
+from sb3_options.support.spaces import parts
 
 
 class GaussianHead(nn.Module):

@@ -8,8 +8,8 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
 
-from sb3_options.common import checks
 from sb3_options.recurrent.policy import RecurrentPolicy
+from sb3_options.support import checks
 from sb3_options.svqn.networks import VariationalModel
 
 

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import torch as th
 from torch import Tensor
 
-from sb3_options.common.distributions import sample_gaussian
-from sb3_options.common.losses import masked_mean
-from sb3_options.common.spaces import map_parts, parts
+from sb3_options.networks.distributions import sample_gaussian
 from sb3_options.recurrent.buffer import SequenceSamples
+from sb3_options.support.spaces import map_parts, parts
+from sb3_options.support.tensors import masked_mean
 from sb3_options.svqn.losses import gaussian_kl, reconstruction_error, standard_kl
 from sb3_options.svqn.policies import MlpPolicy
 

@@ -12,10 +12,11 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
-from sb3_options.common import checks, settings
+from sb3_options.common import settings
 from sb3_options.common.algorithm import StatefulAlgorithm
-from sb3_options.common.files import PathOrFile
 from sb3_options.common.policy import State
+from sb3_options.support import checks
+from sb3_options.support.files import PathOrFile
 from sb3_options.vmoc.buffer import OptionReplayBuffer, OptionSamples
 from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
 from sb3_options.vmoc.statistics import track_options

@@ -7,8 +7,8 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
-from sb3_options.common.buffer import Column, ColumnSpec, EpisodeBuffer
-from sb3_options.common.spaces import TensorObservation, map_parts
+from sb3_options.replay.ring import Column, ColumnSpec, EpisodeBuffer
+from sb3_options.support.spaces import TensorObservation, map_parts
 
 #: The previous option at an episode's first step.
 NO_OPTION = -1

@@ -6,7 +6,7 @@ Outputs have the batch last: sums and softmaxes over a few options are then seve
 import torch as th
 from torch import Tensor, nn
 
-from sb3_options.common.layers import Ensemble, Trunk
+from sb3_options.networks.layers import Ensemble, Trunk
 
 
 class EmbeddingNetwork(nn.Module):

@@ -9,11 +9,11 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
-from sb3_options.common import checks
-from sb3_options.common.coefficient import Coefficient, CoefficientVector
-from sb3_options.common.distributions import choose, mask_logits, squashed_action
 from sb3_options.common.policy import State, StatefulPolicy, TensorState
-from sb3_options.common.spaces import TensorObservation
+from sb3_options.networks.coefficient import Coefficient, CoefficientVector
+from sb3_options.networks.distributions import choose, mask_logits, squashed_action
+from sb3_options.support import checks
+from sb3_options.support.spaces import TensorObservation
 from sb3_options.vmoc.buffer import NO_OPTION
 from sb3_options.vmoc.networks import EmbeddingNetwork, OptionActor, OptionCritic
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch as th
 from numpy.typing import ArrayLike
 
-from sb3_options.common import checks
+from sb3_options.support import checks
 
 
 class TabularSolution(NamedTuple):

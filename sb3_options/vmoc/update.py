@@ -11,7 +11,7 @@ import torch as th
 from torch import Tensor
 from torch.nn import functional as F
 
-from sb3_options.common.distributions import (
+from sb3_options.networks.distributions import (
     choose,
     entropy_surplus,
     gaussian_parameters,
@@ -19,7 +19,7 @@ from sb3_options.common.distributions import (
     sample_gaussian,
     squashed_log_prob,
 )
-from sb3_options.common.losses import can_bootstrap, entropy, pick, soft_value, twin_loss
+from sb3_options.support.tensors import can_bootstrap, entropy, pick, soft_value, twin_loss
 from sb3_options.vmoc import losses
 from sb3_options.vmoc.buffer import OptionSamples, recent_rows
 from sb3_options.vmoc.networks import OptionCritic

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sb3_options.common.files import check_version
+from sb3_options.support.files import check_version
 from zoo_plugin.config import read_record
 from zoo_plugin.sweep.folders import RunFolder
 

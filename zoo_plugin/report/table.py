@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from sb3_options.common import checks
+from sb3_options.support import checks
 
 interquartile_mean = partial(stats.trim_mean, proportiontocut=0.25)
 

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 from huggingface_sb3 import EnvironmentName
 from rl_zoo3.utils import get_latest_run_id
 
-from sb3_options.common.files import atomic_write, check_version
+from sb3_options.support.files import atomic_write, check_version
 from zoo_plugin.sweep.arguments import differences
 from zoo_plugin.sweep.plan import Run
 

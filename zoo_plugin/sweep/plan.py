@@ -12,7 +12,7 @@ import gymnasium as gym
 import rl_zoo3
 import rl_zoo3.import_envs
 
-from sb3_options.common import checks
+from sb3_options.support import checks
 from zoo_plugin import lenient_yaml
 from zoo_plugin.sweep import arguments
 from zoo_plugin.sweep.arguments import Arguments

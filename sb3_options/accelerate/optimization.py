@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_options.common.gradients import Gradients, optimized_parameters
+from sb3_options.accelerate.gradients import Gradients, optimized_parameters
 from sb3_options.common.policy import StatefulPolicy
 
 #: The steps between two calls of :func:`_clear_tiny_moments`. In as many, a momentum of 0.9 leaves about 1/40,000.

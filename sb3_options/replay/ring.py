@@ -10,7 +10,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_options.common.spaces import Observation, ObservationLayout, TensorObservation, action_size, join, map_parts
+from sb3_options.support.spaces import Observation, ObservationLayout, TensorObservation, action_size, join, map_parts
 
 #: The shape and the dtype of one entry of a column.
 ColumnSpec = tuple[tuple[int, ...], np.dtype]

@@ -1,5 +1,5 @@
 """Checkpoints that a run resumes from by itself."""
 
-from sb3_options.common.checkpoint.callback import ResumableCheckpoint
+from sb3_options.checkpoint.callback import ResumableCheckpoint
 
 __all__ = ["ResumableCheckpoint"]

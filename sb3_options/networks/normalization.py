@@ -12,8 +12,8 @@ from stable_baselines3.common.preprocessing import is_image_space
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sb3_options.common.losses import masked_mean
-from sb3_options.common.spaces import ObservationLayout, TensorObservation, parts
+from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
+from sb3_options.support.tensors import masked_mean
 
 
 class RunningMean(nn.Module):

@@ -8,8 +8,8 @@ from gymnasium import spaces
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_options.common.checks import argument_names
-from sb3_options.common.spaces import describe_space
+from sb3_options.support.checks import argument_names
+from sb3_options.support.spaces import describe_space
 
 #: Arguments that do not change what is learnt, or that are described in another way.
 _LEFT_OUT = {

@@ -7,9 +7,9 @@ import torch as th
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from sb3_options.common.recording.arena import touched
-from sb3_options.common.recording.tape import NotReplayableError, Recorder, Tape
-from sb3_options.common.recording.watch import ModuleWatch, recordable
+from sb3_options.accelerate.recording.arena import touched
+from sb3_options.accelerate.recording.tape import NotReplayableError, Recorder, Tape
+from sb3_options.accelerate.recording.watch import ModuleWatch, recordable
 
 #: How many like calls in a row make it worth recording the first time, which costs about as much as they do.
 _PATIENCE = 16

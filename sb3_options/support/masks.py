@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_options.common.spaces import action_size
+from sb3_options.support.spaces import action_size
 
 _source: ContextVar[VecEnv | None] = ContextVar("action mask source", default=None)
 

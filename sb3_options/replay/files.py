@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from sb3_options.common.buffer import EpisodeBuffer
-from sb3_options.common.files import Archive, PathOrFile, atomic_write, find_file, read_archive, write_archive
-from sb3_options.common.spaces import describe_space
+from sb3_options.replay.ring import EpisodeBuffer
+from sb3_options.support.files import Archive, PathOrFile, atomic_write, find_file, read_archive, write_archive
+from sb3_options.support.spaces import describe_space
 
 FORMAT = "replay buffer"
 FORMAT_VERSION = 1

@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import psutil
 
-from sb3_options.common.buffer import EpisodeBuffer
+from sb3_options.replay.ring import EpisodeBuffer
 
 
 def keep_temporaries_on_heap() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_options.common.files import Archive, atomic_write, read_archive, write_archive
+from sb3_options.support.files import Archive, atomic_write, read_archive, write_archive
 
 FORMAT = "checkpoint"
 FORMAT_VERSION = 1

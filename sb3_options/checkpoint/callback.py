@@ -10,13 +10,13 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
-from sb3_options.common import checks
-from sb3_options.common.checkpoint import model_state, rows, siblings, store
-from sb3_options.common.checkpoint.fingerprint import differences, fingerprint
-from sb3_options.common.checkpoint.lock import FolderLock
-from sb3_options.common.checkpoint.logs import Logs
-from sb3_options.common.checkpoint.signals import StopRequests, watch_learn
-from sb3_options.common.files import atomic_write
+from sb3_options.checkpoint import model_state, other_callbacks, rows, store
+from sb3_options.checkpoint.fingerprint import differences, fingerprint
+from sb3_options.checkpoint.lock import FolderLock
+from sb3_options.checkpoint.logs import Logs
+from sb3_options.checkpoint.signals import StopRequests, watch_learn
+from sb3_options.support import checks
+from sb3_options.support.files import atomic_write
 
 #: For people, who may want the model before the run ends. Resuming does not read it.
 _MODEL = "model.zip"
@@ -87,7 +87,7 @@ class ResumableCheckpoint(BaseCallback):
             )
         rows.restore(self.path, model.replay_buffer, state["buffer"])
         model_state.restore(model, state["model"])
-        siblings.restore(self._root, state["callbacks"])
+        other_callbacks.restore(self._root, state["callbacks"])
         self._logs.restore_files(state["logs"])
         self._logs.continue_tensorboard(state["logs"])
         self._chain = state["buffer"]["chain"]
@@ -142,7 +142,7 @@ class ResumableCheckpoint(BaseCallback):
             state = {
                 "settings": self._settings,
                 "model": model_state.capture(model),
-                "callbacks": siblings.capture(self._root),
+                "callbacks": other_callbacks.capture(self._root),
                 "logs": self._logs.capture(self._started_at),
                 "steps_into_rollout": (steps - self._rollout_start) // model.n_envs,
                 "buffer": (entry := rows.save(self.path, buffer, self._chain or [], new_rows)),

@@ -6,7 +6,7 @@ import torch as th
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from sb3_options.recurrent.gru import unroll_gru
+from sb3_options.networks.gru import unroll_gru
 
 
 class Memory(nn.Module):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 
-from sb3_options.common.files import atomic_write
+from sb3_options.support.files import atomic_write
 
 #: What SB3's and the zoo's callbacks count.
 _COUNTERS = (

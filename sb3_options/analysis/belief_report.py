@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from scipy import stats
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_options.common.masks import masks_from
-from sb3_options.common.spaces import parts
+from sb3_options.support.masks import masks_from
+from sb3_options.support.spaces import parts
 from sb3_options.svqn.policies import MlpPolicy
 
 #: The most frames that one picture shows, and the most dimensions of a vector.

@@ -9,9 +9,9 @@ import torch as th
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from sb3_options.common.recording.arena import Call, block_of, relocate
-from sb3_options.common.recording.direct_kernels import directly
-from sb3_options.common.recording.small_kernels import Step, with_numpy
+from sb3_options.accelerate.recording.arena import Call, block_of, relocate
+from sb3_options.accelerate.recording.direct_kernels import directly
+from sb3_options.accelerate.recording.small_kernels import Step, with_numpy
 
 #: These depend on shapes alone.
 _CONSTANTS = {"eye", "arange", "zeros", "ones", "full", "zeros_like", "ones_like", "full_like", "new_zeros", "new_full"}

@@ -9,9 +9,9 @@ import numpy as np
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_options.common.buffer import ILLEGAL_ACTIONS, EpisodeBuffer
-from sb3_options.common.buffer_files import final_frame_arrays, read_final_frames
-from sb3_options.common.files import Archive, atomic_write, read_archive, write_archive
+from sb3_options.replay.files import final_frame_arrays, read_final_frames
+from sb3_options.replay.ring import ILLEGAL_ACTIONS, EpisodeBuffer
+from sb3_options.support.files import Archive, atomic_write, read_archive, write_archive
 
 FORMAT = "checkpoint buffer file"
 FORMAT_VERSION = 1

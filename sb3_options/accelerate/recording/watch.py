@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from sb3_options.common.recording.arena import block_of
+from sb3_options.accelerate.recording.arena import block_of
 
 #: The packages whose modules are known to do nothing but run kernels.
 _TRUSTED = ("sb3_options.", "torch.nn.modules.", "stable_baselines3.common.torch_layers")

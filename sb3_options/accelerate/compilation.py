@@ -6,7 +6,7 @@ from typing import Any
 
 import torch as th
 
-from sb3_options.common.gradients import Gradients, differentiate
+from sb3_options.accelerate.gradients import Gradients, differentiate
 from sb3_options.common.policy import StatefulPolicy
 
 

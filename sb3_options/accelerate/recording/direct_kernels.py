@@ -8,7 +8,7 @@ import numpy as np
 import torch as th
 from torch import Tensor
 
-from sb3_options.common.recording.small_kernels import Step
+from sb3_options.accelerate.recording.small_kernels import Step
 
 _FEW_COLUMNS = 32
 

@@ -10,7 +10,7 @@ from stable_baselines3.common.logger import CSVOutputFormat, TensorBoardOutputFo
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
-from sb3_options.common.files import atomic_write
+from sb3_options.support.files import atomic_write
 
 
 def _monitor_files(model: OffPolicyAlgorithm) -> list[Path]:

@@ -1,0 +1,1 @@
+"""What is minimised: small classes over pure losses. They know no algorithm."""

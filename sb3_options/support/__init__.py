@@ -1,0 +1,1 @@
+"""What every other package stands on: rules for values, files, spaces and masks."""
