@@ -1,5 +1,6 @@
 """ResumableCheckpoint within one process. An exception from a callback stands in for a crash."""
 
+import argparse
 import errno
 import os
 import resource
@@ -13,19 +14,22 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch as th
-from stable_baselines3 import DQN, PPO, SAC, TD3, HerReplayBuffer
+from rl_zoo3.exp_manager import ExperimentManager
+from sb3_contrib import ARS, RecurrentPPO
+from stable_baselines3 import A2C, DQN, PPO, SAC, TD3, HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.logger import configure
 from stable_baselines3.common.monitor import load_results
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecMonitor, VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import zoo_plugin
 from helpers import BOX, Counter, Masked, small, weights
 from sb3_options import SVQN, VMOC, ResumableCheckpoint
 from sb3_options.checkpoint import model_state, rows, store
+from zoo_plugin.config import read_record
 
 zoo_plugin.register()
 
@@ -34,7 +38,7 @@ SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2]
 
 @pytest.fixture(autouse=True)
 def handlers():
-    """A run that crashed leaves its signal handlers until the next signal or run."""
+    """A shell starts background jobs, such as a CI run, with Ctrl-C ignored."""
     original = {number: signal.getsignal(number) for number in SIGNALS}
     signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
@@ -112,7 +116,11 @@ def snapshot(model):
     """Everything that resuming must bring back. Cutting an episode may mark its last row."""
     buffer = model.replay_buffer
     columns = {name: column for name, column in rows._columns(buffer).items() if name not in ("dones", "timeouts")}
-    state = model_state.capture(model) | {"buffer": columns, "pos": buffer.pos, "finals": getattr(buffer, "final_frames", {})}
+    state = model_state.capture(model, model.num_timesteps) | {
+        "buffer": columns,
+        "pos": buffer.pos,
+        "finals": getattr(buffer, "final_frames", {}),
+    }
     state["episodes"] = [info["r"] for info in model.ep_info_buffer]
     state["draws"] = (np.random.get_state()[1].sum(), model.lr_schedule(model._current_progress_remaining))
     return flat(state)
@@ -132,9 +140,79 @@ def test_a_run_resumes_with_all_that_it_had_and_ends_at_the_same_total(name, tmp
     assert th.equal(weights(MODELS[name]().learn(120, ResumableCheckpoint(tmp_path, 16))), weights(finished))
 
 
-@pytest.mark.parametrize("name", ["vmoc", "svqn", "sac"])
+def on_policy(algorithm, env, policy="MlpPolicy", policy_kwargs=None, **kwargs):
+    settings = {"n_steps": 8, "seed": 0} | ({} if algorithm is A2C else {"batch_size": 8, "n_epochs": 2})
+    return algorithm(policy, env, policy_kwargs={"net_arch": [8]} | (policy_kwargs or {}), **(settings | kwargs))
+
+
+ON_POLICY = {
+    "ppo": lambda: on_policy(PPO, VecNormalize(continuous()), learning_rate=lambda left: abs(left) / 100),
+    "a2c": lambda: on_policy(A2C, make_vec_env(Counter, 2)),
+    "recurrent ppo": lambda: on_policy(RecurrentPPO, continuous(), "MlpLstmPolicy", {"lstm_hidden_size": 4}),
+}
+ALL_MODELS = MODELS | ON_POLICY
+
+
+@pytest.mark.parametrize("name", ["vmoc", "svqn", "sac", "ppo"])
 def test_checkpointing_changes_nothing_that_is_learnt(name, tmp_path):
-    assert th.equal(weights(MODELS[name]().learn(64, ResumableCheckpoint(tmp_path, 8))), weights(MODELS[name]().learn(64)))
+    saved, plain = ALL_MODELS[name]().learn(64, ResumableCheckpoint(tmp_path, 8)), ALL_MODELS[name]().learn(64)
+    assert th.equal(weights(saved), weights(plain))
+    assert vars(saved).keys() == vars(plain).keys() and "train" not in vars(type(saved).load(tmp_path / "model.zip"))
+
+
+@pytest.mark.parametrize("name", ON_POLICY)
+def test_an_on_policy_run_stopped_in_a_rollout_collects_that_rollout_again(name, tmp_path):
+    seen = []
+
+    def look(model):
+        state = model_state.capture(model, model.num_timesteps)
+        seen.append((flat(state["parameters"]), model._n_updates, model._current_progress_remaining))
+
+    def run(*callbacks):
+        model = ON_POLICY[name]()
+        model.set_logger(configure(str(tmp_path), ["csv"]))
+        test_env = Counter(action_space=model.action_space)
+        test_env = VecNormalize(make_vec_env(lambda: test_env)) if name == "ppo" else test_env
+        evaluation = EvalCallback(test_env, eval_freq=9, n_eval_episodes=1, log_path=tmp_path, verbose=0, warn=False)
+        return model.learn(64, [ResumableCheckpoint(tmp_path / "run"), evaluation, At(32, look), *callbacks], log_interval=1)
+
+    with pytest.raises(SystemExit, match="143"):
+        run(At(40, lambda _: signal.raise_signal(signal.SIGTERM), in_step=True))
+    assert store.saved_steps(tmp_path / "run") == 32
+    starts = []
+    resumed, whole = run(At(32, lambda model: starts.extend(model._last_episode_starts))), ON_POLICY[name]().learn(64)
+    np.testing.assert_equal(seen[1], seen[0])
+    assert starts == [True, True] and (resumed.num_timesteps, resumed._n_updates) == (64, whole._n_updates)
+    assert np.load(tmp_path / "evaluations.npz")["timesteps"].tolist() == [18, 36, 54]
+    assert pd.read_csv(tmp_path / "progress.csv")["time/total_timesteps"].tolist() == [16, 18, 32, 36, 48, 54, 64]
+
+
+def test_a_changed_clip_range_is_refused(tmp_path):
+    on_policy(PPO, Counter()).learn(8, ResumableCheckpoint(tmp_path))
+    with pytest.raises(ValueError, match=r"clip_range was 0\.2 and is 0\.1"):
+        on_policy(PPO, Counter(), clip_range=0.1).learn(8, ResumableCheckpoint(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["vmoc", "ppo"])
+def test_a_larger_total_extends_an_unfinished_and_a_finished_run(name, tmp_path, capsys):
+    crashed(ALL_MODELS[name](), tmp_path, 32, total=48)
+    ALL_MODELS[name]().learn(64, ResumableCheckpoint(tmp_path))
+    extended, whole = ALL_MODELS[name]().learn(96, ResumableCheckpoint(tmp_path)), ALL_MODELS[name]().learn(96)
+    printed = capsys.readouterr().err
+    assert "at step 32 of 64" in printed and "at step 64 of 96" in printed
+    assert (extended.num_timesteps, extended._n_updates) == (96, whole._n_updates) and store.is_finished(tmp_path)
+
+
+def test_a_vec_monitor_s_episodes_are_kept_and_another_run_s_are_left_alone(tmp_path):
+    def model():
+        return small(SVQN, VecMonitor(DummyVecEnv([lambda: Counter(8)]), str(tmp_path / "own")))
+
+    other = make_vec_env(Counter, monitor_dir=str(tmp_path / "other"))
+    crashed(model(), tmp_path / "run", 32)
+    model().learn(120, ResumableCheckpoint(tmp_path / "run"))
+    assert load_results(str(tmp_path)).l.tolist() == [8] * 15
+    assert list(store.read(tmp_path / "run")["logs"]["files"]) == ["../own.monitor.csv"]
+    other.close()
 
 
 @pytest.mark.parametrize("make", [lambda: small(VMOC, Counter(999), n_steps=3), lambda: sb3(DQN, Counter(999), n_steps=3)])
@@ -193,7 +271,7 @@ def test_logs_and_evaluations_go_on_and_are_not_doubled(workers, tmp_path):
         ({"env": make_vec_env(Counter, 2)}, "n_envs was 1 and is 2"),
         ({"seed": 1}, "seed was 0 and is 1"),
         ({"algorithm": SVQN}, "algorithm was 'VMOC' and is 'SVQN'"),
-        ({"total": 24}, "total_timesteps was 16 and is 24"),
+        ({"total": 8}, "total_timesteps was 16 and is 8"),
     ],
 )
 def test_a_changed_setting_is_refused_by_name_and_nothing_is_lost(change, message, tmp_path):
@@ -207,14 +285,14 @@ def test_a_changed_setting_is_refused_by_name_and_nothing_is_lost(change, messag
     assert (tmp_path / "state.npz").read_bytes() == before and run(verbose=1).replay_buffer.size() == 16
 
 
-def test_a_second_run_on_the_folder_and_an_on_policy_algorithm_are_refused(tmp_path):
+def test_a_second_run_on_the_folder_and_an_algorithm_without_rollouts_are_refused(tmp_path):
     def second(_):
         small(VMOC, Counter()).learn(16, ResumableCheckpoint(tmp_path))
 
     with pytest.raises(ValueError, match="Another run is using"):
         small(VMOC, Counter()).learn(16, [ResumableCheckpoint(tmp_path), At(8, second)])
-    with pytest.raises(ValueError, match="off-policy"):
-        PPO("MlpPolicy", Counter()).learn(1, ResumableCheckpoint(tmp_path))
+    with pytest.raises(ValueError, match="ARS is neither"):
+        ARS("MlpPolicy", Counter()).learn(1, ResumableCheckpoint(tmp_path))
 
 
 def test_a_user_s_own_model_file_is_not_overwritten(tmp_path):
@@ -251,7 +329,7 @@ def test_a_bad_number_in_an_sb3_model_never_reaches_the_checkpoint(where, tmp_pa
 
     with pytest.raises(ValueError, match="NaN or infinity"):
         sb3(DQN, Counter(), learning_starts=99).learn(40, [ResumableCheckpoint(tmp_path, 16), At(24, spoil)])
-    assert store.read(tmp_path)["model"]["counters"]["num_timesteps"] == 16
+    assert store.saved_steps(tmp_path) == 16
 
 
 @pytest.mark.parametrize("number", SIGNALS)
@@ -269,20 +347,57 @@ def test_a_signal_saves_and_exits_as_unfinished(number, when, saved, tmp_path):
     with pytest.raises(SystemExit) as raised:
         small(SVQN, Signalling()).learn(64, [ResumableCheckpoint(tmp_path), send])
     assert raised.value.code == 128 + number and signal.getsignal(number) == handler and not store.is_finished(tmp_path)
-    assert store.read(tmp_path)["model"]["counters"]["num_timesteps"] == saved
+    assert store.saved_steps(tmp_path) == saved
     model = small(SVQN, Counter()).learn(64, ResumableCheckpoint(tmp_path))
     assert (model.num_timesteps, model._n_updates, model.replay_buffer.size()) == (64, 11, 64)
 
 
 def test_an_earlier_handler_runs_after_the_save(tmp_path):
     steps = []
-    original = signal.signal(
-        signal.SIGUSR2, lambda *_: steps.append(store.read(tmp_path)["model"]["counters"]["num_timesteps"])
-    )
+    original = signal.signal(signal.SIGUSR2, lambda *_: steps.append(store.saved_steps(tmp_path)))
     with pytest.raises(SystemExit):
         small(VMOC, Counter()).learn(64, [ResumableCheckpoint(tmp_path), At(8, lambda _: signal.raise_signal(signal.SIGUSR2))])
     signal.signal(signal.SIGUSR2, original)
     assert steps == [8]
+
+
+def test_every_signal_that_came_reaches_its_earlier_handler(tmp_path):
+    handled, numbers = [], [signal.SIGTERM, signal.SIGUSR2]
+    for number in numbers:
+        signal.signal(number, lambda number, _: handled.append(number))
+    with pytest.raises(SystemExit, match="143"):
+        small(VMOC, Counter()).learn(
+            64, [ResumableCheckpoint(tmp_path), At(8, lambda _: [*map(signal.raise_signal, numbers)])]
+        )
+    assert handled == numbers
+
+
+@pytest.mark.parametrize(("name", "saved"), [("vmoc", 34), ("ppo", 32)])
+def test_a_signal_that_breaks_an_evaluation_saves_and_the_evaluation_is_made_again(name, saved, tmp_path):
+    class Killed(Counter):
+        def step(self, action):
+            if self.episode == 3:
+                signal.raise_signal(signal.SIGUSR2)
+                raise EOFError
+            return super().step(action)
+
+    def run(test_env):
+        env = VecNormalize(make_vec_env(lambda: test_env(action_space=BOX)))
+        evaluation = EvalCallback(env, eval_freq=9, n_eval_episodes=1, log_path=tmp_path, verbose=0)
+        return ALL_MODELS[name]().learn(64, [evaluation, ResumableCheckpoint(tmp_path / "run")])
+
+    with pytest.raises(SystemExit, match=str(128 + signal.SIGUSR2)):
+        run(Killed)
+    assert store.saved_steps(tmp_path / "run") == saved
+    assert run(Counter)._n_updates == ALL_MODELS[name]().learn(64)._n_updates
+    assert np.load(tmp_path / "evaluations.npz")["timesteps"].tolist() == [18, 36, 54]
+
+
+def test_a_second_ctrl_c_does_not_wait(tmp_path):
+    twice = At(8, lambda _: [signal.raise_signal(signal.SIGINT) for _ in range(2)])
+    with pytest.raises(KeyboardInterrupt):
+        small(VMOC, Counter()).learn(64, [ResumableCheckpoint(tmp_path), twice])
+    assert store.saved_steps(tmp_path) == 0 and signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
 def test_ctrl_c_works_as_usual_after_learn_has_raised(tmp_path):
@@ -336,6 +451,23 @@ def test_the_same_zoo_command_finishes_the_run_in_its_own_folder(algo, arguments
     assert (
         episodes and load_results(str(run)).l.tolist()[: len(episodes)] == episodes and load_results(str(run)).l.sum() <= 100
     )
+
+
+def test_the_zoo_s_command_with_a_larger_total_extends_its_run(zoo):
+    block = "default: {{policy: MlpPolicy, n_timesteps: 8, n_steps: 8, gamma: {}, callback: sb3_options.ResumableCheckpoint}}"
+    for gamma, total, runs in [(0.9, 16, 1), (0.9, 32, 1), (0.9, 32, 2), (0.8, 48, 3)]:
+        Path("run.yml").write_text(block.format(gamma))
+        zoo("train", f"--algo a2c -conf run.yml -n {total} --eval-freq -1")
+        assert len(os.listdir("logs/a2c")) == runs
+    model = A2C.load("logs/a2c/CartPole-v1_1/CartPole-v1.zip")
+    arguments = read_record(Path("logs/a2c/CartPole-v1_1/CartPole-v1/args.yml"))
+    assert (model.num_timesteps, model._n_updates, arguments["n_timesteps"], arguments["seed"]) == (32, 4, 32, model.seed)
+
+
+def test_a_program_that_makes_its_own_manager_gets_exceptions(tmp_path):
+    manager = ExperimentManager(argparse.Namespace(), "vmoc", "CartPole-v1", str(tmp_path), hyperparams={"gama": 0.9})
+    with pytest.raises(ValueError, match="Did you mean 'gamma'"):
+        manager.setup_experiment()
 
 
 def test_each_optuna_trial_gets_its_own_checkpoint(zoo):

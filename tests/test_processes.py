@@ -52,7 +52,7 @@ def test_a_signal_to_the_whole_job_saves_though_it_kills_the_workers(number, tmp
         assert job.wait(60) == 128 + number
     finally:
         job.kill()
-    assert store.read(tmp_path / "run")["model"]["counters"]["num_timesteps"] > 0
+    assert store.saved_steps(tmp_path / "run") > 0
 
 
 @pytest.fixture

@@ -2,19 +2,20 @@
 
 import os
 import sys
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
-from sb3_options.checkpoint import model_state, other_callbacks, rows, store
+from sb3_options.checkpoint import model_state, other_callbacks, store
+from sb3_options.checkpoint.error_hook import ErrorHook
+from sb3_options.checkpoint.experience import experience_of
 from sb3_options.checkpoint.fingerprint import differences, fingerprint
 from sb3_options.checkpoint.lock import FolderLock
 from sb3_options.checkpoint.logs import Logs
-from sb3_options.checkpoint.signals import StopRequests, watch_learn
+from sb3_options.checkpoint.signals import StopSignals
 from sb3_options.support import checks
 from sb3_options.support.files import atomic_write
 
@@ -25,22 +26,21 @@ _MODEL = "model.zip"
 class ResumableCheckpoint(BaseCallback):
     """Saves a run as it goes, and carries on from the last save when the same script is run again.
 
-    It works with any off-policy SB3 algorithm. A simulator cannot be saved, so on resuming, the open episodes are
-    cut as if by a time limit. SIGTERM, SIGUSR1, SIGUSR2 and Ctrl-C save, then exit with status 128 plus the signal.
+    It works with SB3's on-policy and off-policy algorithms. A simulator cannot be saved, so on resuming, the open episodes
+    are cut as if by a time limit. SIGTERM, SIGUSR1, SIGUSR2 and Ctrl-C save, then exit with status 128 plus the signal.
 
-    :param path: The checkpoint's folder, which serves one call of ``learn``.
+    :param path: The checkpoint's folder, which serves one call of ``learn``. That call's total may be raised.
     :param save_freq: Save every so many steps, counted over all envs, at the next start of a rollout.
     :param verbose: 1 to report each save. Resuming is always reported.
     """
-
-    model: OffPolicyAlgorithm
 
     def __init__(self, path: str | os.PathLike[str], save_freq: int = 10_000, verbose: int = 0) -> None:
         super().__init__(verbose)
         self.path = Path(path)
         self.save_freq = checks.whole(1)("save_freq", save_freq)
-        self._lock: FolderLock | None = None
-        self._stops: StopRequests | None = None
+        #: Holds the folder's lock, the error hook and the signal handlers during a call of ``learn``.
+        self._resources = ExitStack()
+        self._signals: StopSignals | None = None
 
     def init_callback(self, model: BaseAlgorithm) -> None:
         self._close()
@@ -48,118 +48,116 @@ class ResumableCheckpoint(BaseCallback):
 
     def _on_training_start(self) -> None:
         model = self.model
-        if not isinstance(model, OffPolicyAlgorithm) or model.replay_buffer is None:
-            raise ValueError(f"ResumableCheckpoint needs an off-policy algorithm, not {type(model).__name__}.")
-        rows.check_supported(model.replay_buffer)
         self._root: BaseCallback = self.locals["callback"]
+        self._logs = Logs(model, other_callbacks.evaluation_envs(self._root), self.path)
+        self._experience = experience_of(model, self.path, self._logs)
         self._total: float = self.locals["total_timesteps"]
         self._settings = fingerprint(model, self._total)
-        self._train_freq: Any = model.train_freq
-        self._logs = Logs(model, self.path)
-        self._chain: list[dict[str, Any]] | None = None
-        self._rollout_start = model.num_timesteps
-        self._handled_at_start = sys.exc_info()[1]
-        self._lock = FolderLock(self.path, watch_learn(model))
-        try:
+        self._saved_at: int | None = None
+        with ExitStack() as resources:
+            self._lock = resources.enter_context(closing(FolderLock(self.path)))
             if store.exists(self.path):
                 self._resume(store.read(self.path))
             elif (self.path / _MODEL).exists():
                 raise ValueError(f"A checkpoint would overwrite {self.path / _MODEL}. Give it a folder of its own.")
-            self._started_at = self._saved_at = model.num_timesteps
-            self._saved_pos = model.replay_buffer.pos
-            if self._chain is None:
+            else:
                 # A folder that cannot be written to should fail now, not hours from now.
                 self._save()
-        except BaseException:
-            self._close()
-            raise
-        self._stops = StopRequests(model, self._save_and_close)
+            resources.enter_context(closing(ErrorHook(model, self._on_error)))
+            self._resources = resources.pop_all()
 
     def _resume(self, state: dict[str, Any]) -> None:
         model = self.model
-        assert model.replay_buffer is not None
+        # Starting this script has emptied the run's logs, so they are put back even if it is refused.
+        self._logs.restore_files(state["logs"])
         if changed := differences(state["settings"], self._settings):
-            # This script may have emptied the logs of that run.
-            self._logs.restore_files(state["logs"])
             raise ValueError(
                 f"The checkpoint in {self.path} belongs to another run: {'; '.join(changed)}. "
                 "Go back to its settings to resume it, or give this run a folder of its own."
             )
-        rows.restore(self.path, model.replay_buffer, state["buffer"])
+        self._saved_at = state["model"]["counters"]["num_timesteps"]
+        self._experience.restore(state)
         model_state.restore(model, state["model"])
         other_callbacks.restore(self._root, state["callbacks"])
-        self._logs.restore_files(state["logs"])
-        self._logs.continue_tensorboard(state["logs"])
-        self._chain = state["buffer"]["chain"]
-        steps_into_rollout = state["steps_into_rollout"]
-        self._rollout_start = model.num_timesteps - steps_into_rollout * model.n_envs
-        if self._train_freq.unit == TrainFrequencyUnit.STEP and 0 < steps_into_rollout < self._train_freq.frequency:
-            # Finishing the interrupted rollout keeps the updates, and the last step, where they would have been.
-            model.train_freq = self._train_freq._replace(frequency=self._train_freq.frequency - steps_into_rollout)
+        self._logs.resume(state["logs"])
         print(f"Resuming {self.path} at step {model.num_timesteps:,} of {self._total:,.0f}.", file=sys.stderr)
 
     def _on_rollout_start(self) -> None:
-        assert self._stops is not None
-        if self.model.train_freq is self._train_freq:
-            self._rollout_start = self.model.num_timesteps
-        self.model.train_freq = self._train_freq
-        self._stops.obey()
+        assert self._saved_at is not None
+        if self._signals is None:
+            self._lock.in_use = True
+            self._signals = self._resources.enter_context(closing(StopSignals()))
+        self._experience.on_rollout_start()
+        self._stop_if_asked()
         if self.model.num_timesteps // self.save_freq > self._saved_at // self.save_freq:
             self._save()
+
+    def update_locals(self, locals_: dict[str, Any]) -> None:
+        """SB3 calls this after each step of the env, before any callback can begin a long evaluation."""
+        super().update_locals(locals_)
+        self._experience.on_env_step()
+        self._stop_if_asked()
 
     def _on_step(self) -> bool:
         return True
 
+    def _on_rollout_end(self) -> None:
+        self._experience.on_rollout_end()
+
+    def _on_error(self, error: BaseException) -> None:
+        try:
+            # A signal to the whole job also kills env workers and game engines, and then the env raises.
+            if isinstance(error, Exception) and self._experience.collecting:
+                self._stop_if_asked()
+        finally:
+            self._close()
+
     def _on_training_end(self) -> None:
-        # The zoo calls this a second time, and also when learn has raised.
-        if self._stops is not None and sys.exc_info()[1] is self._handled_at_start:
-            self.model.train_freq = self._train_freq
+        # There is nothing to save if no rollout ran, or if the zoo calls this again after learn has ended.
+        if self._signals is not None:
             self._save_and_close()
         self._close()
 
+    def _stop_if_asked(self) -> None:
+        if self._signals is not None and self._signals.received:
+            self._save_and_close()
+
     def _save_and_close(self) -> None:
+        """Save for the last time, and exit if a signal has asked for that."""
+        signals = self._signals
+        assert signals is not None
         try:
             self._save()
         finally:
             self._close()
+        if signals.received:
+            print(f"Saved at step {self._saved_at}, unfinished. Run the same command to go on.", file=sys.stderr)
+            signals.exit()
 
     def _close(self) -> None:
-        if self._stops is not None:
-            self._stops.close()
-        if self._lock is not None:
-            self._lock.release()
-        self._stops = self._lock = None
+        self._signals = None
+        self._resources.close()
 
     def _save(self) -> None:
-        model, buffer = self.model, self.model.replay_buffer
-        assert buffer is not None
-        steps = model.num_timesteps
-        new_rows = buffer.size()
-        if self._chain is not None:
-            # The position alone would miss whole laps, and the steps alone any rows that a callback has added.
-            new_rows = max((steps - self._saved_at) // model.n_envs, (buffer.pos - self._saved_pos) % buffer.buffer_size)
+        model, steps = self.model, self._experience.steps_kept()
         try:
             state = {
                 "settings": self._settings,
-                "model": model_state.capture(model),
-                "callbacks": other_callbacks.capture(self._root),
-                "logs": self._logs.capture(self._started_at),
-                "steps_into_rollout": (steps - self._rollout_start) // model.n_envs,
-                "buffer": (entry := rows.save(self.path, buffer, self._chain or [], new_rows)),
+                "model": model_state.capture(model, steps),
+                "callbacks": other_callbacks.capture(self._root, steps, model.n_envs),
             }
-            if self._chain is not None:
-                with atomic_write(self.path / _MODEL) as file:
-                    model.save(file)
-            store.write(self.path, state, finished=steps >= self._total)
+            with self._experience.saving() as experience:
+                if self._saved_at is not None:
+                    with atomic_write(self.path / _MODEL) as file:
+                        model.save(file)
+                store.write(self.path, state | experience, finished=steps >= self._total)
         except OSError as error:
-            rows.remove_unused(self.path, self._chain or [])
-            kept = "" if self._chain is None else f" The previous one, from step {self._saved_at:,}, is intact."
+            kept = "" if self._saved_at is None else f" The previous one, from step {self._saved_at:,}, is intact."
             raise OSError(
                 error.errno,
                 f"Could not write the checkpoint in {self.path} at step {steps:,}: {error.strerror or error}.{kept} "
                 "Free some space or fix the folder, then run the same command again",
             ) from error
-        self._chain, self._saved_at, self._saved_pos = entry["chain"], steps, buffer.pos
-        rows.remove_unused(self.path, entry["chain"])
+        self._saved_at = steps
         if self.verbose:
             print(f"Saved {self.path} at step {steps:,}.")

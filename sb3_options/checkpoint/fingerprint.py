@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_options.support.checks import argument_names
 from sb3_options.support.spaces import describe_space
 
 #: Arguments that do not change what is learnt, or that are described in another way.
 _LEFT_OUT = {
-    *("env", "policy", "verbose", "device", "compile_update"),
+    *("env", "policy", "verbose", "device", "compile_update", "record_update"),
     *("tensorboard_log", "stats_window_size", "_init_setup_model"),
 }
 _NORMALIZER_SETTINGS = ("norm_obs", "norm_reward", "norm_obs_keys", "clip_obs", "clip_reward", "gamma", "epsilon")
@@ -38,34 +40,44 @@ def _describe(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else getattr(value, "__name__", type(value).__name__)
 
 
-def fingerprint(model: OffPolicyAlgorithm, total_timesteps: float) -> dict[str, Any]:
-    assert model.env is not None and model.replay_buffer is not None
+def _describe_schedule(schedule: Schedule) -> float | list[float]:
+    values = [float(schedule(progress)) for progress in (1.0, 0.75, 0.5, 0.25, 0.0)]
+    return values[0] if len(set(values)) == 1 else values
+
+
+def fingerprint(model: BaseAlgorithm, total_timesteps: float) -> dict[str, Any]:
+    assert model.env is not None
     names = [name for name in argument_names(type(model)) if name not in _LEFT_OUT and hasattr(model, name)]
     normalizer = model.get_vec_normalize_env()
     # A worker process may be unable to pickle its env's spec, and would die trying.
     spec = getattr(getattr(model.env.unwrapped, "envs", [None])[0], "spec", None)
-    rates = [float(model.lr_schedule(progress)) for progress in (1.0, 0.75, 0.5, 0.25, 0.0)]
-    return _describe(
-        {
-            "algorithm": type(model),
-            "policy": model.policy_class,
-            **({} if spec is None else {"env": spec.id}),
-            **{name: getattr(model, name) for name in ["observation_space", "action_space", "n_envs", *names]},
-            "learning_rate": rates[0] if len(set(rates)) == 1 else rates,
-            "total_timesteps": total_timesteps,
-            "buffer_size": model.replay_buffer.buffer_size * model.replay_buffer.n_envs,
-            "VecNormalize": normalizer and {name: getattr(normalizer, name, None) for name in _NORMALIZER_SETTINGS},
-        }
-    )
+    settings: dict[str, Any] = {
+        "algorithm": type(model),
+        "policy": model.policy_class,
+        **({} if spec is None else {"env": spec.id}),
+        **{name: getattr(model, name) for name in ["observation_space", "action_space", "n_envs", *names]},
+        "learning_rate": _describe_schedule(model.lr_schedule),
+        "total_timesteps": total_timesteps,
+        "VecNormalize": normalizer and {name: getattr(normalizer, name, None) for name in _NORMALIZER_SETTINGS},
+    }
+    for name in ("clip_range", "clip_range_vf"):
+        if callable(settings.get(name)):
+            settings[name] = _describe_schedule(settings[name])
+    if isinstance(model, OffPolicyAlgorithm) and model.replay_buffer is not None:
+        settings["buffer_size"] = model.replay_buffer.buffer_size * model.replay_buffer.n_envs
+    return _describe(settings)
 
 
-def differences(saved: dict[str, Any], current: dict[str, Any], prefix: str = "") -> list[str]:
-    """A phrase for each setting that has changed. One that only one side knows, as after an upgrade, does not count."""
-    found = []
-    for key in saved | current if prefix else filter(current.__contains__, saved):
-        was, now = saved.get(key), current.get(key)
-        if isinstance(was, dict) and isinstance(now, dict):
-            found += differences(was, now, f"{prefix}{key}.")
-        elif was != now:
-            found.append(f"{prefix}{key} was {was!r} and is {now!r}")
-    return found
+def _changes(name: str, was: Any, now: Any) -> list[str]:
+    if isinstance(was, dict) and isinstance(now, dict):
+        return [change for key in was | now for change in _changes(f"{name}.{key}", was.get(key), now.get(key))]
+    return [] if was == now else [f"{name} was {was!r} and is {now!r}"]
+
+
+def differences(saved: dict[str, Any], current: dict[str, Any]) -> list[str]:
+    """A phrase for each changed setting that forbids resuming.
+
+    A larger total extends the run. A setting that only one side has, as after an upgrade, is ignored.
+    """
+    saved = saved | {"total_timesteps": max(saved["total_timesteps"], current["total_timesteps"])}
+    return [change for name in saved if name in current for change in _changes(name, saved[name], current[name])]

@@ -1,6 +1,5 @@
 """One run to a folder. The operating system frees the lock when its process dies, however that happens."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import ClassVar
 from weakref import WeakValueDictionary
@@ -9,20 +8,21 @@ from filelock import FileLock, Timeout
 
 
 class FolderLock:
-    """Takes ``folder`` or raises.
+    """Reserves ``folder`` for this process, or raises.
 
-    :param in_use: Whether the holder still needs it. If not, a later run in the same process takes it over.
+    Until ``in_use`` is set, a later lock in the same process takes the folder over. That is how the zoo hands a folder
+    to the checkpoint, and why a run that failed before its first step does not block the next attempt.
     """
 
-    _held: ClassVar["WeakValueDictionary[Path, FolderLock]"] = WeakValueDictionary()
+    _holders: ClassVar["WeakValueDictionary[Path, FolderLock]"] = WeakValueDictionary()
 
-    def __init__(self, folder: Path, in_use: Callable[[], bool]) -> None:
+    def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._in_use = in_use
+        self.in_use = False
         self._lock: FileLock | None = None
-        earlier = self._held.get(folder.resolve())
-        if earlier is not None and earlier._lock is not None and not earlier._in_use():
-            self._lock, earlier._lock = earlier._lock, None
+        holder = self._holders.get(folder.resolve())
+        if holder is not None and holder._lock is not None and not holder.in_use:
+            self._lock, holder._lock = holder._lock, None
         else:
             lock = FileLock(folder / "lock", blocking=False, thread_local=False)
             try:
@@ -30,9 +30,9 @@ class FolderLock:
             except Timeout:
                 raise ValueError(f"Another run is using {folder}. Stop it, or give this run a folder of its own.") from None
             self._lock = lock
-        self._held[folder.resolve()] = self
+        self._holders[folder.resolve()] = self
 
-    def release(self) -> None:
+    def close(self) -> None:
         if self._lock is not None:
             self._lock.release()
             self._lock = None
@@ -40,7 +40,7 @@ class FolderLock:
     @classmethod
     def is_held(cls, folder: Path) -> bool:
         try:
-            cls(folder, in_use=lambda: False).release()
+            cls(folder).close()
         except ValueError:
             return True
         return False

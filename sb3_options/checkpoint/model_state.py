@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.save_util import recursive_getattr
 
 from sb3_options.common.algorithm import StatefulAlgorithm
 
-#: The counters of SB3's off-policy algorithms, DQN's among them, and VMOC's.
+#: The counters of SB3's algorithms, DQN's among them, and VMOC's.
 _COUNTERS = (
-    *("num_timesteps", "_episode_num", "_n_updates", "_current_progress_remaining"),
+    *("_episode_num", "_n_updates", "_current_progress_remaining"),
     *("_n_calls", "exploration_rate", "_option_usage", "_switch_rate"),
 )
 
 
-def _normalizer_statistics(model: OffPolicyAlgorithm) -> dict[str, RunningMeanStd]:
+def _normalizer_statistics(model: BaseAlgorithm) -> dict[str, RunningMeanStd]:
     normalizer = model.get_vec_normalize_env()
     if normalizer is None:
         return {}
@@ -28,35 +28,35 @@ def _normalizer_statistics(model: OffPolicyAlgorithm) -> dict[str, RunningMeanSt
     return {"returns": normalizer.ret_rms} | {f"observations/{key}": value for key, value in named.items()}
 
 
-def _floats(value: Any, path: str) -> Iterator[tuple[str, th.Tensor]]:
+def _named_tensors(value: Any, path: str) -> Iterator[tuple[str, th.Tensor]]:
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from _floats(item, f"{path}/{key}")
+            yield from _named_tensors(item, f"{path}/{key}")
     elif isinstance(value, th.Tensor | np.ndarray):
         yield path, th.as_tensor(value)
 
 
-def _plain(info: dict[str, Any]) -> dict[str, Any]:
+def _without_objects(info: dict[str, Any]) -> dict[str, Any]:
     """An episode's summary without the objects that a Monitor's ``info_keywords`` may have put in it."""
     return {key: value for key, value in info.items() if isinstance(value, int | float | str | np.number | np.bool_)}
 
 
-def capture(model: OffPolicyAlgorithm) -> dict[str, Any]:
-    """The model's state. Raises if it holds a number that is not finite."""
+def capture(model: BaseAlgorithm, steps: int) -> dict[str, Any]:
+    """The model's state, to be resumed at ``steps``. Raises if it holds a number that is not finite."""
     learnt = {
         "parameters": model.get_parameters(),
         "variables": {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]},
         "normalizer": {name: dict(vars(statistics)) for name, statistics in _normalizer_statistics(model).items()},
     }
-    for path, values in _floats(learnt, "model"):
+    for path, values in _named_tensors(learnt, "model"):
         if not values.isfinite().all():
             raise ValueError(
                 f"At step {model.num_timesteps}, {path} holds NaN or infinity, so the previous checkpoint is kept. "
                 "Look for such values in the env's output, or lower learning_rate."
             )
     return learnt | {
-        "counters": {name: vars(model)[name] for name in _COUNTERS if name in vars(model)},
-        "episodes": [_plain(info) for info in model.ep_info_buffer or ()],
+        "counters": {name: vars(model)[name] for name in _COUNTERS if name in vars(model)} | {"num_timesteps": steps},
+        "episodes": [_without_objects(info) for info in model.ep_info_buffer or ()],
         "successes": [float(success) for success in model.ep_success_buffer or ()],
         "generators": {
             "python": random.getstate(),
@@ -68,7 +68,7 @@ def capture(model: OffPolicyAlgorithm) -> dict[str, Any]:
     }
 
 
-def restore(model: OffPolicyAlgorithm, state: dict[str, Any]) -> None:
+def restore(model: BaseAlgorithm, state: dict[str, Any]) -> None:
     """Put the state back, and start new episodes: a simulator cannot be saved."""
     assert model.env is not None and model.ep_info_buffer is not None and model.ep_success_buffer is not None
     model.set_parameters(state["parameters"], device=model.device)
@@ -97,7 +97,7 @@ def restore(model: OffPolicyAlgorithm, state: dict[str, Any]) -> None:
     model.action_space.np_random.bit_generator.state = generators["action_space"]
 
 
-def _start_episodes(model: OffPolicyAlgorithm) -> None:
+def _start_episodes(model: BaseAlgorithm) -> None:
     assert model.env is not None
     normalizer = model.get_vec_normalize_env()
     if normalizer is None:
@@ -107,6 +107,8 @@ def _start_episodes(model: OffPolicyAlgorithm) -> None:
         model._last_obs = model.env.reset()  # type: ignore[assignment]
         normalizer.training = training
         model._last_original_obs = normalizer.get_original_obs()
+    # This also makes RecurrentPPO start its LSTM afresh.
+    model._last_episode_starts = np.ones(model.n_envs, dtype=bool)
     if isinstance(model, StatefulAlgorithm):
         model._forget_episodes()
         model._look_at_env()

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_options.support.files import atomic_write
 
+_HISTORY = ("evaluations_timesteps", "evaluations_results", "evaluations_length", "evaluations_successes")
 #: What SB3's and the zoo's callbacks count.
 _COUNTERS = (
     *("n_calls", "num_timesteps", "last_time_trigger", "n_episodes", "no_improvement_evals", "last_best_mean_reward"),
     *("eval_idx", "best_mean_reward", "last_mean_reward"),
-    *("evaluations_timesteps", "evaluations_results", "evaluations_length", "evaluations_successes"),
+    *_HISTORY,
 )
 
 
@@ -27,7 +29,7 @@ def _walk(callback: BaseCallback) -> Iterator[BaseCallback]:
 
 
 def _named(root: BaseCallback) -> Iterator[tuple[str, BaseCallback]]:
-    """Each callback under a name that adding another kind, such as a progress bar, leaves as it is."""
+    """Each callback, numbered within its class, so that adding a progress bar renames no other callback."""
     seen: Counter[str] = Counter()
     for callback in _walk(root):
         kind = type(callback).__name__
@@ -40,10 +42,25 @@ def _best_model(callback: BaseCallback) -> Path | None:
     return None if folder is None else Path(folder) / "best_model.zip"
 
 
-def capture(root: BaseCallback) -> dict[str, Any]:
+def evaluation_envs(root: BaseCallback) -> list[VecEnv]:
+    return [callback.eval_env for callback in _walk(root) if isinstance(callback, EvalCallback)]
+
+
+def _rewind(state: dict[str, Any], steps: int, n_envs: int) -> None:
+    """Take back the calls and evaluations after ``steps``, which a resumed run makes again."""
+    state["n_calls"] = max(state["n_calls"] - (state["num_timesteps"] - steps) // n_envs, 0)
+    state["num_timesteps"] = steps
+    evaluations = sum(step <= steps for step in state.get("evaluations_timesteps", []))
+    state.update({key: state[key][:evaluations] for key in _HISTORY if key in state})
+
+
+def capture(root: BaseCallback, steps: int, n_envs: int) -> dict[str, Any]:
+    """The callbacks' states, to be resumed at ``steps``."""
     states = {}
     for name, callback in _named(root):
         states[name] = {key: value for key, value in vars(callback).items() if key in _COUNTERS}
+        if getattr(callback, "num_timesteps", 0) > steps:
+            _rewind(states[name], steps, n_envs)
         # A later best model would not match the history that is restored, and a kill may leave it half-written.
         if (path := _best_model(callback)) and path.exists():
             states[name]["best_model"] = path.read_bytes()

@@ -63,6 +63,11 @@ def exists(folder: Path) -> bool:
     return (folder / _STATE).exists()
 
 
+def saved_steps(folder: Path) -> int:
+    """The step that the folder's run would resume from."""
+    return read(folder)["model"]["counters"]["num_timesteps"] if exists(folder) else 0
+
+
 def is_finished(folder: Path) -> bool:
     """Whether the folder's run has reached its total."""
     if not exists(folder):
