@@ -1,8 +1,8 @@
 """``sb3-options sweep``, ``report`` and ``benchmark``, through the real zoo."""
 
-import gc
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -50,15 +50,49 @@ def wait_for(condition, process, seconds=180):
 
 
 def saved_steps(folder):
-    return (
-        store.read(folder / "checkpoint")["model"]["counters"]["num_timesteps"] if store.exists(folder / "checkpoint") else 0
-    )
+    return store.saved_steps(folder / "checkpoint")
 
 
 @pytest.fixture
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def in_process(here, monkeypatch):
+    """Has a sweep's runs work in this process, which spares each the start of Python."""
+
+    def run_locally(waiting, jobs, ended):
+        for folder in waiting:
+            worker.work(folder.path)
+            ended(folder)
+
+    monkeypatch.setattr(local, "run_locally", run_locally)
+    # A worker leaves these changed.
+    monkeypatch.setattr("rl_zoo3.train.ExperimentManager", rl_zoo3.train.ExperimentManager)
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "orig_argv", [])
+    handler = signal.getsignal(signal.SIGINT)
+    yield
+    signal.signal(signal.SIGINT, handler)
+
+
+def test_an_unfinished_sweep_of_format_1_is_finished(in_process, capsys):
+    shutil.copytree(Path(__file__).parent / "fixtures/v1/sweep", "logs")
+    sizes = "dict(net_arch=dict(pi=[4],qf=[4],option_pi=[4],option_qf=[4]),embedding_dim=2)"
+    command(
+        "sweep --env CartPole-v1 -n 64 --eval-freq 16 --eval-episodes 1 --checkpoint-freq 16"
+        f" --variant 'small=vmoc -params learning_starts:20 batch_size:4 train_freq:4 buffer_size:100 policy_kwargs:{sizes}'"
+        " --variant 'peer=ppo -params n_envs:1 n_steps:16 batch_size:16 n_epochs:1 policy_kwargs:dict(net_arch=[4])'"
+    )
+    assert "at step 40 of 64" in capsys.readouterr().err
+    # Format 1 had no checkpoint for PPO, so that run starts over.
+    for algo, updates in (("vmoc", 11), ("ppo", 4)):
+        (run,) = Path("logs", algo).iterdir()
+        model = rl_zoo3.ALGOS[algo].load(run / "CartPole-v1.zip")
+        assert RunFolder(run).finished and (model.num_timesteps, model._n_updates) == (64, updates)
+        assert np.load(run / "evaluations.npz")["timesteps"].tolist() == [16, 32, 48, 64]
 
 
 def test_a_killed_sweep_is_finished_by_the_same_command_and_reported(here, capsys, zoo):
@@ -114,14 +148,11 @@ def test_a_failed_run_stops_no_other_and_can_be_corrected(here):
 
 
 @pytest.mark.parametrize("swept", [True, False])
-def test_a_run_resumes_with_its_own_settings_after_a_shipped_block_has_changed(swept, here, zoo, monkeypatch, capsys):
+def test_a_run_resumes_with_its_own_settings_after_a_shipped_block_has_changed(
+    swept, here, in_process, zoo, monkeypatch, capsys
+):
     for module in ("config", "resuming"):
         monkeypatch.setattr(f"zoo_plugin.{module}.FOLDER", here)
-    # A worker in this process would leave these changed.
-    monkeypatch.setattr("rl_zoo3.train.ExperimentManager", rl_zoo3.train.ExperimentManager)
-    monkeypatch.setattr("signal.signal", lambda *_: signal.SIG_DFL)
-    monkeypatch.setattr(sys, "argv", [])
-    monkeypatch.setattr(sys, "orig_argv", [])
     given = "-n 40 --eval-freq -1 -params learning_starts:20 batch_size:4"
 
     def train(settings):
@@ -136,7 +167,6 @@ def test_a_run_resumes_with_its_own_settings_after_a_shipped_block_has_changed(s
     with monkeypatch.context() as broken, pytest.raises(ZeroDivisionError):
         broken.setattr(VMOC, "train", lambda *_, **__: 1 / 0)
         train("gamma: 0.9, tau: 0.5")
-    gc.collect()
     train("gamma: 0.8, n_options: 2")
     model, printed = VMOC.load("logs/vmoc/CartPole-v1_1/CartPole-v1.zip"), "".join(capsys.readouterr())
     assert (model.gamma, model.tau, model.n_options, model.num_timesteps) == (0.9, 0.5, 4, 40)

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import sys
 import traceback
 from collections.abc import Callable, Container
 from typing import Any
@@ -12,14 +11,14 @@ from rl_zoo3.exp_manager import ExperimentManager
 from zoo_plugin import config, resuming
 
 
-def calling_module() -> str | None:
-    """The name of the module that called the caller, also if it runs as ``python -m``."""
-    return getattr(sys._getframe(2).f_globals.get("__spec__"), "name", None)
-
-
 def _raised_by_us(error: BaseException) -> bool:
     frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
     return frame.f_globals["__name__"].partition(".")[0] in ("sb3_options", "zoo_plugin")
+
+
+def _is_from_command_line(manager: Any) -> bool:
+    """Whether the manager holds the arguments of the zoo's ``train`` script, and so was not made by a user's program."""
+    return hasattr(getattr(manager, "args", None), "conf_file")
 
 
 def _wrap(name: str, wrapper: Callable[..., Any]) -> None:
@@ -28,15 +27,47 @@ def _wrap(name: str, wrapper: Callable[..., Any]) -> None:
 
     @functools.wraps(original)
     def method(manager: ExperimentManager, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return wrapper(original, manager, *args, **kwargs)
-        except (ValueError, OSError, ImportError) as error:
-            # On the command line our messages say all there is to say. A program gets the exception.
-            if calling_module() == "rl_zoo3.train" and _raised_by_us(error):
-                raise SystemExit(f"error: {error}") from None
-            raise
+        return wrapper(original, manager, *args, **kwargs)
 
     setattr(ExperimentManager, name, method)
+
+
+def _without_traceback(original: Callable[..., Any], manager: Any, *args: Any, **kwargs: Any) -> Any:
+    """On the command line, our errors name their cause and need no traceback. A program gets the exception."""
+    try:
+        return original(manager, *args, **kwargs)
+    except (ValueError, OSError, ImportError) as error:
+        if _is_from_command_line(manager) and _raised_by_us(error):
+            raise SystemExit(f"error: {error}") from None
+        raise
+
+
+def _save_config(original: Callable[..., None], manager: Any, saved: dict[str, Any]) -> None:
+    if manager.is_resuming:
+        # The checkpoint may yet refuse these settings, and the run's record must stay true.
+        manager.after_learning = functools.partial(original, manager, saved)
+    else:
+        original(manager, saved)
+
+
+def _learn(original: Callable[..., None], manager: Any, model: Any) -> None:
+    try:
+        original(manager, model)
+    except OSError as error:
+        # The zoo closes the env as a stopped run exits, which fails if the same signal has killed the env's workers.
+        if isinstance(error.__context__, SystemExit):
+            raise error.__context__ from None
+        raise
+    if manager.after_learning is not None:
+        manager.after_learning()
+
+
+def _objective(original: Callable[..., float], manager: Any, trial: Any) -> float:
+    # Trials may run in threads, so each that needs a folder gets a manager of its own.
+    if resuming.checkpoint_arguments(manager.specified_callbacks) is not None:
+        manager = copy.copy(manager)
+        resuming.prepare_trial(manager, trial.number)
+    return original(manager, trial)
 
 
 def extend(algorithms: Container[str]) -> None:
@@ -44,6 +75,7 @@ def extend(algorithms: Container[str]) -> None:
 
     def init(original: Callable[..., None], manager: Any, *args: Any, **kwargs: Any) -> None:
         original(manager, *args, **kwargs)
+        manager.is_resuming, manager.after_learning = False, None
         manager.config = config.named_config(manager.config)
         if manager.algo in algorithms:
             manager.config = config.default_config(manager.algo, manager.config)
@@ -55,24 +87,16 @@ def extend(algorithms: Container[str]) -> None:
         if config.is_flickering(manager.env_name.gym_id):
             config.fit_atari_block(hyperparams)
             saved.update(hyperparams)
-        resuming.prepare_run(manager, hyperparams)
+        if (location := manager.locate_run(hyperparams)) is not None:
+            resuming.enter(manager, location, hyperparams, saved)
         return hyperparams, saved
 
-    def save_config(original: Callable[..., None], manager: Any, *args: Any) -> None:
-        # If the settings have changed, the checkpoint will refuse them, and the run's record must stay true.
-        if not resuming.is_resuming(manager):
-            original(manager, *args)
-
-    def objective(original: Callable[..., float], manager: Any, trial: Any) -> float:
-        # Trials may run in threads, so each that needs a folder gets a manager of its own.
-        if resuming.checkpoint_arguments(manager.specified_callbacks) is not None:
-            manager = copy.copy(manager)
-            resuming.prepare_trial(manager, trial.number)
-        return original(manager, trial)
-
+    # A new method. A sweep overrides it, since it has chosen each run's folder already.
+    ExperimentManager.locate_run = resuming.locate_run  # type: ignore[attr-defined]
     _wrap("__init__", init)
     _wrap("read_hyperparameters", read)
-    _wrap("_save_config", save_config)
-    _wrap("objective", objective)
+    _wrap("_save_config", _save_config)
+    _wrap("learn", _learn)
+    _wrap("objective", _objective)
     for name in ("setup_experiment", "learn", "hyperparameters_optimization"):
-        _wrap(name, lambda original, *args, **kwargs: original(*args, **kwargs))
+        _wrap(name, _without_traceback)

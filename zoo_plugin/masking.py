@@ -1,7 +1,9 @@
 """Makes the zoo's evaluation and playback obey action masks. Other algorithms' ``predict`` never looks at these masks."""
 
 import functools
+import sys
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import rl_zoo3
@@ -10,9 +12,11 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from sb3_options import MaskableEvalCallback
 from sb3_options.support.masks import has_masks, masks_from
-from zoo_plugin.manager import calling_module
 
-_PLAYBACK_SCRIPTS = ("rl_zoo3.enjoy", "rl_zoo3.record_video")
+
+def _is_playback_program() -> bool:
+    """Whether this is one of the zoo's two playback scripts, or a program that has imported the zoo's ``enjoy``."""
+    return Path(sys.argv[0]).stem in ("enjoy", "record_video") or "rl_zoo3.enjoy" in sys.modules
 
 
 class _TrialEvalCallback(callbacks.TrialEvalCallback, MaskableEvalCallback):
@@ -48,6 +52,6 @@ def install() -> None:
     def create_test_env(*args: Any, **kwargs: Any) -> VecEnv:
         env = zoo_create(*args, **kwargs)
         # In a user's own program, this env's masks would leak into calls of predict that concern another env.
-        return _MaskSource(env) if calling_module() in _PLAYBACK_SCRIPTS and has_masks(env) else env
+        return _MaskSource(env) if _is_playback_program() and has_masks(env) else env
 
     utils.create_test_env = rl_zoo3.create_test_env = create_test_env

@@ -9,6 +9,7 @@ from filelock import FileLock, Timeout
 from huggingface_sb3 import EnvironmentName
 from rl_zoo3.utils import get_latest_run_id
 
+from sb3_options.checkpoint import store
 from sb3_options.support.files import atomic_write, check_version
 from zoo_plugin.sweep.arguments import differences
 from zoo_plugin.sweep.plan import Run
@@ -48,7 +49,9 @@ class RunFolder:
 
     @property
     def has_saved(self) -> bool:
-        return (self.checkpoint / "model.zip").exists()
+        """Whether the folder holds any training or results."""
+        results = [*self.path.glob("*.zip"), *self.path.glob("evaluations.npz"), *self.checkpoint.glob("*.zip")]
+        return bool(results) or store.saved_steps(self.checkpoint) > 0
 
     def mark_finished(self) -> None:
         (self.path / _FINISHED).touch()

@@ -13,15 +13,14 @@ from optuna.storages.journal import JournalFileBackend
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 import zoo_plugin
-from sb3_options import ResumableCheckpoint
 from zoo_plugin import resuming
 from zoo_plugin.sweep import arguments
 from zoo_plugin.sweep.folders import RunFolder
 from zoo_plugin.sweep.plan import Run
 
-_CHECKPOINT_FREQ = 10_000
 #: The evaluations in a run, unless --eval-freq is given.
 _EVALUATIONS = 10
 
@@ -29,11 +28,11 @@ _EVALUATIONS = 10
 class _ReportProgress(BaseCallback):
     def __init__(self, folder: RunFolder) -> None:
         super().__init__()
-        self.folder, self.due = folder, 0.0
+        self.folder, self.next_report = folder, 0.0
 
     def _on_step(self) -> bool:
-        if time.monotonic() > self.due:
-            self.due = time.monotonic() + 2
+        if time.monotonic() > self.next_report:
+            self.next_report = time.monotonic() + 2
             self.folder.progress = self.num_timesteps / self.model._total_timesteps
         return True
 
@@ -43,18 +42,21 @@ class _Manager(ExperimentManager):
 
     folder: ClassVar[RunFolder]
     run: ClassVar[Run]
-    #: Tells :mod:`zoo_plugin.resuming` not to look for a folder.
-    has_own_folder = True
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.save_path, self.params_path = str(self.folder.path), str(self.folder.path / self.env_name)
+    def locate_run(self, hyperparams: dict[str, Any]) -> resuming.Location:
+        checkpoint = dict(resuming.checkpoint_arguments(hyperparams.get("callback")) or {})
+        if "path" in checkpoint:
+            raise ValueError("A sweep gives each run's checkpoint its own folder. Remove 'path' from the YAML.")
+        if self.run.checkpoint_freq:
+            checkpoint["save_freq"] = self.run.checkpoint_freq
+        can_resume = self.run.trials is None and issubclass(rl_zoo3.ALGOS[self.algo], OnPolicyAlgorithm | OffPolicyAlgorithm)
+        if not can_resume:
+            print(f"{'A trial' if self.run.trials else self.algo} has no checkpoint: if it is interrupted, it starts over.")
+        hyperparams["callback"] = resuming.with_checkpoint(hyperparams.get("callback"), checkpoint if can_resume else None)
+        return resuming.Location(self.folder.path, self.folder.checkpoint if can_resume else None)
 
     def read_hyperparameters(self) -> Any:
         hyperparams, saved = super().read_hyperparameters()
-        if self.folder.has_saved:
-            resuming.keep_first_block(self, hyperparams)
-        self.block_checkpoint = resuming.take_checkpoint(hyperparams)
         if self.n_timesteps > 0:
             # The zoo would record the YAML's number despite -n, and its benchmark tool would report that.
             saved["n_timesteps"] = self.n_timesteps
@@ -65,16 +67,6 @@ class _Manager(ExperimentManager):
             self.eval_freq = max(self.n_timesteps // _EVALUATIONS, 1)
         super().create_callbacks()
         self.callbacks.append(_ReportProgress(self.folder))
-        if issubclass(rl_zoo3.ALGOS[self.algo], OffPolicyAlgorithm):
-            save_freq = self.run.checkpoint_freq or self.block_checkpoint.get("save_freq", _CHECKPOINT_FREQ)
-            self.callbacks.append(ResumableCheckpoint(self.folder.checkpoint, save_freq))
-        elif self.run.trials is None:
-            print(f"{self.algo} is on-policy, so it has no checkpoint: if it is interrupted, it starts over.")
-
-    def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
-        # If the YAML has changed, the checkpoint will refuse it, and the run's record must stay true.
-        if not self.folder.has_saved:
-            super()._save_config(saved_hyperparams)
 
     def hyperparameters_optimization(self) -> None:
         storage: Any = self.storage
