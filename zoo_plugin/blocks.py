@@ -75,11 +75,23 @@ def _mapping(name: str, value: Any) -> Any:
     return value
 
 
+def count_up_to(limit: int) -> checks.Rule:
+    """A whole number from 1 to ``limit``."""
+
+    def rule(name: str, value: Any) -> int:
+        count = checks.whole(1)(name, value)
+        if count > limit:
+            raise checks.refuse(name, value, f"at most {limit:,}")
+        return count
+
+    return rule
+
+
 #: The keys that the zoo takes for itself.
 ZOO_RULES: dict[str, checks.Rule] = {
-    "n_timesteps": checks.whole(1),
-    "n_envs": checks.whole(1),
-    "frame_stack": checks.whole(1),
+    "n_timesteps": count_up_to(10**12),
+    "n_envs": count_up_to(16_384),
+    "frame_stack": count_up_to(1_024),
     "noise_type": checks.choice("normal", "ornstein-uhlenbeck"),
     "noise_std": checks.number(),
     "normalize": _normalize,
@@ -87,25 +99,31 @@ ZOO_RULES: dict[str, checks.Rule] = {
     "env_kwargs": _mapping,
     "monitor_kwargs": _keywords,
 }
-#: The algorithm's arguments that the zoo converts first.
-_CONVERTED: dict[str, checks.Rule] = {
+#: The algorithm's arguments that the zoo converts from text before it passes them on.
+_CONVERTED_RULES: dict[str, checks.Rule] = {
     "policy": _policy,
     "learning_rate": _learning_rate,
     "replay_buffer_class": _expression,
     **dict.fromkeys(["policy_kwargs", "replay_buffer_kwargs"], checks.optional(_keywords)),
 }
 #: The arguments that the zoo passes from its command line.
-_FLAGS = {"env": "--env", "seed": "--seed", "verbose": "--verbose", "device": "--device", "tensorboard_log": "-tb"}
+_COMMAND_LINE_FLAGS = {
+    "env": "--env",
+    "seed": "--seed",
+    "verbose": "--verbose",
+    "device": "--device",
+    "tensorboard_log": "-tb",
+}
 
 
 def check_block(block: dict[str, Any], algo: str) -> dict[str, Any]:
     """The block with each value in its usual type."""
-    for key in block.keys() & _FLAGS.keys():
-        raise ValueError(f"'{key}' is set on the command line. Remove it, and pass {_FLAGS[key]}.")
-    arguments = set(checks.argument_names(rl_zoo3.ALGOS[algo])) - {*_FLAGS, "_init_setup_model"}
+    for key in block.keys() & _COMMAND_LINE_FLAGS.keys():
+        raise ValueError(f"'{key}' is set on the command line. Remove it, and pass {_COMMAND_LINE_FLAGS[key]}.")
+    arguments = set(checks.argument_names(rl_zoo3.ALGOS[algo])) - {*_COMMAND_LINE_FLAGS, "_init_setup_model"}
     checks.check_names("setting", block, arguments | set(ZOO_RULES))
     block = {key: to_number(value) for key, value in block.items()}
-    for key, rule in (ZOO_RULES | _CONVERTED).items():
+    for key, rule in (ZOO_RULES | _CONVERTED_RULES).items():
         if key in block:
             block[key] = rule(key, block[key])
     if not isinstance(block.get("policy"), str | type):

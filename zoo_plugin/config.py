@@ -22,21 +22,21 @@ _ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
 
 
 def default_config(algo: str, config: str) -> str:
-    """Our YAML in place of the zoo's default path, where our algorithms have no file. Any other stays."""
+    """The path of our YAML for ``algo`` if ``config`` is the zoo's default path, which has no such file; else ``config``."""
     zoo = Path(rl_zoo3.__file__).parent
     missing = Path(config).parent in (zoo / "hyperparams", zoo.parent / "hyperparams") and not Path(config).exists()
     return str(FOLDER / f"{algo}.yml") if missing else config
 
 
 def named_config(config: str) -> str:
-    """Our YAML in place of a bare name such as ``vmoc-paper``. Any other stays."""
+    """The path of a shipped YAML file if ``config`` is its bare name, such as ``vmoc-paper``; else ``config``."""
     named = FOLDER / f"{config.removesuffix('.yml')}.yml"
     return str(named) if Path(config).name == config and named.is_file() and not Path(config).exists() else config
 
 
 def read_record(path: Path) -> dict[str, Any]:
     """A run's ``args.yml`` or ``config.yml``."""
-    # The zoo writes Python tags, and reads them back like this. The model beside them is a pickle anyway.
+    # The zoo writes Python tags, which only this loader reads. A run must be trusted anyway, since its model is a pickle.
     return yaml.load(path.read_text(), yaml.UnsafeLoader)
 
 
@@ -49,7 +49,7 @@ def _load_block(path: str, env_id: str, is_atari: bool) -> dict[str, Any]:
         if name in blocks:
             if not isinstance(blocks[name], dict):
                 raise ValueError(f"'{name}' must be followed by indented 'key: value' lines.")
-            _check_layout(blocks)
+            _refuse_stray_settings(blocks)
             return blocks[name]
         for key in blocks:
             if str(key).strip().lower() == name.lower():
@@ -57,7 +57,7 @@ def _load_block(path: str, env_id: str, is_atari: bool) -> dict[str, Any]:
     raise ValueError(f"It has no block named {' or '.join(map(repr, wanted))}. Add one.")
 
 
-def _check_layout(blocks: dict[Any, Any]) -> None:
+def _refuse_stray_settings(blocks: dict[Any, Any]) -> None:
     known = {*ZOO_RULES, *(name for algo in rl_zoo3.ALGOS.values() for name in checks.argument_names(algo))}
     if stray := [key for key in blocks if key in known]:
         raise ValueError(f"'{stray[0]}' stands outside every block. Indent it under an env id.")
@@ -69,7 +69,7 @@ def read_hyperparameters(manager: Any, zoo_read: Callable[[Any], Any]) -> Any:
     try:
         if source.lower().endswith((".yml", ".yaml")):
             block = _load_block(source, manager.env_name.gym_id, manager._is_atari)
-            # The zoo's reader still merges in -params, --env-kwargs and a trial's values.
+            # The zoo's reader merges in -params, --env-kwargs and a trial's values, so it is given the block as a clean file.
             with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as printed:
                 manager.config = str(Path(folder) / "block.yml")
                 Path(manager.config).write_text(yaml.safe_dump({manager.env_name.gym_id: block}))

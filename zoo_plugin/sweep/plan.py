@@ -14,10 +14,14 @@ import rl_zoo3.import_envs
 
 from sb3_options.support import checks
 from zoo_plugin import lenient_yaml
+from zoo_plugin.blocks import count_up_to
 from zoo_plugin.sweep import arguments
 from zoo_plugin.sweep.arguments import Arguments
 
 SUITES = Path(__file__).parent / "suites"
+MAX_RUNS = 100_000
+#: The largest seed that NumPy's global generator takes.
+MAX_SEED = 2**32 - 1
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Run:
     env: str
     seed: int
     arguments: Arguments
-    #: For a worker of an Optuna study, which ``seed`` then numbers, the trials of the whole study.
+    #: Set only for a worker of an Optuna study: the trials of the whole study. ``seed`` is then the worker's number.
     trials: int | None = None
     checkpoint_freq: int | None = None
 
@@ -49,11 +53,18 @@ class _Group(NamedTuple):
     arguments: Arguments
 
 
+def _split(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError as error:
+        raise ValueError(f"{command!r} cannot be split into words ({error}). Check its quotes and backslashes.") from error
+
+
 def _variant(name: str, definition: Any) -> _Variant:
     """From an algorithm's name and the zoo's arguments, as on a command line."""
     if not re.fullmatch(r"[\w.+-]+", str(name)) or not isinstance(definition, str) or not definition.strip():
         raise ValueError(f"'{name}={definition}' is not a variant. Write it like one-option=\"vmoc -params n_options:1\".")
-    algo, *words = shlex.split(definition)
+    algo, *words = _split(definition)
     checks.check_names("algorithm", [algo], rl_zoo3.ALGOS)
     return _Variant(algo, arguments.parse(words))
 
@@ -63,8 +74,8 @@ def _read_suite(name: str) -> list[_Group]:
     if not path.is_file():
         checks.check_names("suite", [name], [file.stem for file in SUITES.glob("*.yml")])
     try:
-        suite = lenient_yaml.load(str(path))
-        if not isinstance(suite, dict):
+        suite = lenient_yaml.load(str(path), text_keys=True)
+        if not isinstance(suite, dict) or not suite:
             raise ValueError("It must hold named groups of runs.")
         return [_group(*entry) for entry in suite.items()]
     except ValueError as error:
@@ -72,15 +83,25 @@ def _read_suite(name: str) -> list[_Group]:
 
 
 def _group(name: str, group: Any) -> _Group:
-    if not (isinstance(group, dict) and isinstance(group.get("variants"), dict) and isinstance(group.get("envs"), list)):
-        raise ValueError(f"'{name}' needs 'variants', a mapping of names to commands, and 'envs', a list.")
-    checks.check_names("key", group, _Group._fields)
-    return _Group(
-        {str(key): _variant(key, definition) for key, definition in group["variants"].items()},
-        [str(env) for env in group["envs"]],
-        checks.whole(1)("seeds", lenient_yaml.to_number(group.get("seeds", 1))),
-        arguments.parse(shlex.split(str(group.get("arguments") or ""))),
-    )
+    try:
+        if not isinstance(group, dict):
+            raise ValueError("It must be followed by indented 'variants' and 'envs'.")
+        checks.check_names("key", group, _Group._fields)
+        variants, envs, shared = group.get("variants"), group.get("envs"), group.get("arguments") or ""
+        if not variants or not isinstance(variants, dict):
+            raise checks.refuse("variants", variants, "indented 'name: command' lines")
+        if not envs or not isinstance(envs, list) or not all(isinstance(env, str) for env in envs):
+            raise checks.refuse("envs", envs, "a list of ids, such as [Pendulum-v1]")
+        if not isinstance(shared, str):
+            raise checks.refuse("arguments", shared, "one text, such as -n 1e5 --eval-episodes 10")
+        return _Group(
+            {key: _variant(key, definition) for key, definition in variants.items()},
+            envs,
+            count_up_to(MAX_RUNS)("seeds", lenient_yaml.to_number(group.get("seeds", 1))),
+            arguments.parse(_split(shared)),
+        )
+    except ValueError as error:
+        raise ValueError(f"In the group '{name}': {error}") from error
 
 
 def _groups(args: argparse.Namespace) -> list[_Group]:
@@ -111,21 +132,37 @@ def _check_env(run: Run) -> None:
         raise ValueError(f"Gymnasium knows no env '{run.env}'. {hint}")
 
 
+def _seed_count(group: _Group, args: argparse.Namespace) -> int:
+    """How many seeds the group has or, for a study, how many workers."""
+    return (args.seeds or group.seeds) if args.trials is None else args.jobs or 1
+
+
+def _check_size(groups: list[_Group], args: argparse.Namespace) -> None:
+    """Count the runs without making them, so that a slip such as ``--seeds 1e9`` is refused at once."""
+    total = sum(_seed_count(group, args) * len(group.envs) * len(group.variants) for group in groups)
+    if not total:
+        raise ValueError("The suite runs none of those algorithms on those envs. --dry-run lists what it holds.")
+    if total > MAX_RUNS:
+        flag = "--seeds" if args.trials is None else "--jobs"
+        raise ValueError(f"That makes {total:,} runs, and a sweep takes {MAX_RUNS:,}. Lower {flag}, or split the sweep.")
+    last_seed = args.first_seed + max(_seed_count(group, args) for group in groups) - 1
+    if last_seed > MAX_SEED:
+        raise ValueError(f"The last seed would be {last_seed:,}, and the limit is {MAX_SEED:,}. Lower --first-seed.")
+
+
 def plan(args: argparse.Namespace) -> list[Run]:
-    """The runs, first seeds first, so that a sweep that is cut short has something of every kind."""
+    """The runs in the order of their seeds, so that a sweep that is cut short has some of every variant and env."""
     if args.trials is not None and (args.seeds or args.checkpoint_freq):
         raise ValueError("--seeds and --checkpoint-freq have no effect on a study. --jobs sets the number of workers.")
-    given = arguments.parse(args.zoo_arguments)
+    given, groups = arguments.parse(args.zoo_arguments), _groups(args)
+    _check_size(groups, args)
     runs: dict[tuple[int, str, str], Run] = {}
-    for group in _groups(args):
-        count = (args.seeds or group.seeds) if args.trials is None else args.jobs or 1
-        for seed in range(args.first_seed, args.first_seed + count):
+    for group in groups:
+        for seed in range(args.first_seed, args.first_seed + _seed_count(group, args)):
             for env in group.envs:
                 for name, (algo, own) in group.variants.items():
                     run = Run(name, algo, env, seed, group.arguments | given | own, args.trials, args.checkpoint_freq)
                     _check_env(run)
                     if runs.setdefault((seed, env, name), run) != run:
                         raise ValueError(f"{run} is defined twice, with different settings. Rename one variant.")
-    if not runs:
-        raise ValueError("The suite runs none of those algorithms on those envs. --dry-run lists what it holds.")
     return sorted(runs.values(), key=lambda run: run.seed)
