@@ -1,63 +1,85 @@
-"""The zoo's own benchmark tool, which otherwise works only in a clone of the zoo."""
+"""The zoo's own benchmark tool, which otherwise works only in a clone of the zoo.
+
+The tool plays each model with ``python enjoy.py``, a file that only a clone has, unless it finds that model's episodes in its
+benchmark folder already. So we play the models first, and leave the tool to make the table.
+"""
 
 import argparse
-import os
-import runpy
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
-from zoo_plugin.report.curves import FinishedRun, finished_runs
+from huggingface_sb3 import EnvironmentName, ModelName
+from stable_baselines3.common.monitor import load_results
+
+from sb3_options.support.files import atomic_write
+from zoo_plugin.report.log_folder import FinishedRun, finished_runs
 
 
-def _latest(root: Path) -> dict[tuple[str, str], FinishedRun]:
+def _latest(root: Path) -> list[FinishedRun]:
     """The tool takes one run for an algorithm and env: the last that finished, and a variant only if there is no other."""
-    runs = sorted(finished_runs(root), key=lambda run: run.name.partition(" ")[0] == run.arguments["algo"])
-    return {(run.arguments["algo"], run.arguments["env"]): run for run in runs}
+    variants_first = sorted(finished_runs(root), key=lambda run: run.name.partition(" ")[0] == run.arguments["algo"])
+    return list({(run.arguments["algo"], run.arguments["env"]): run for run in variants_first}.values())
+
+
+def _copy(run: FinishedRun, logs: Path) -> Path:
+    """Make the run the only one of its algorithm and env under ``logs``, and return its folder there."""
+    algo, env = run.arguments["algo"], EnvironmentName(run.arguments["env"])
+    copy = shutil.copytree(run.folder, logs / algo / f"{env}_1", ignore=shutil.ignore_patterns("checkpoint", "replay*"))
+    if env != env.gym_id:
+        # For an id such as ALE/Pong-v5 the tool looks for the settings here, and would otherwise ask the model hub.
+        shutil.copytree(copy / env, logs / algo / f"{env.gym_id}_1" / env.gym_id)
+    return copy
+
+
+def _play(run: FinishedRun, logs: Path, episodes: Path, args: argparse.Namespace) -> bool:
+    """Run the zoo's ``enjoy`` as the tool would, and tell whether it succeeded."""
+    options = {
+        "--algo": run.arguments["algo"],
+        "--env": run.arguments["env"],
+        "--folder": logs,
+        "--reward-log": episodes,
+        "--n-timesteps": args.n_timesteps,
+        "--seed": args.seed,
+        "--num-threads": 2,
+        "--verbose": 0,
+    }
+    command = [sys.executable, "-m", "rl_zoo3.enjoy", "--no-render", *(f"{flag}={value}" for flag, value in options.items())]
+    if packages := run.arguments.get("gym_packages"):
+        command += ["--gym-packages", *packages]
+    print(f"Playing {run.folder}", flush=True)
+    return subprocess.run(command, check=False).returncode == 0
+
+
+def _tabulate(logs: Path, played: Path, output: Path) -> None:
+    command = [sys.executable, "-m", "rl_zoo3.benchmark", "--no-hub", f"--log-dir={logs}", f"--benchmark-dir={played}"]
+    # The tool overwrites benchmark.md in its working folder, so that must not be the user's.
+    if subprocess.run(command, cwd=logs, stdout=subprocess.DEVNULL, check=False).returncode:
+        raise SystemExit("error: The zoo's benchmark tool failed. Its messages are above.")
+    page = (played / "benchmark.md").read_text()
+    with atomic_write(output) as file:
+        file.write(page.encode())
+    print(*(line for line in page.splitlines() if line.startswith("|")), f"Wrote {output}.", sep="\n")
 
 
 def benchmark(args: argparse.Namespace) -> None:
-    runs, output, here = _latest(args.log_folder.resolve()), args.output.resolve(), Path.cwd()
-    failed = []
-
-    def enjoy(command: list[str]) -> int:
-        """Stands in for the tool's ``python enjoy.py``."""
-        run = runs[command[command.index("--algo") + 1], command[command.index("--env") + 1]]
-        packages = run.arguments.get("gym_packages")
-        command = [sys.executable, "-m", "rl_zoo3.enjoy", *command[2:], *(["--gym-packages", *packages] if packages else [])]
-        print(f"Playing {run.folder}", flush=True)
-        if status := subprocess.run(command, cwd=here, check=False).returncode:
-            failed.append(str(run.folder))
-        return status
-
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        for (algo, _), run in runs.items():
-            shutil.copytree(
-                run.folder, scratch / "runs" / algo / run.folder.name, ignore=shutil.ignore_patterns("checkpoint", "replay*")
-            )
-        (scratch / "played").mkdir()
-        options = {
-            "--log-dir": scratch / "runs",
-            "--benchmark-dir": scratch / "played",
-            "-n": args.n_timesteps,
-            "--seed": args.seed,
-        }
-        argv = ["benchmark.py", "--no-hub", "--with-mujoco", *(str(word) for option in options.items() for word in option)]
-        # The tool overwrites benchmark.md in the working folder.
-        os.chdir(scratch)
-        try:
-            with mock.patch("sys.argv", argv), mock.patch("subprocess.call", enjoy):
-                scored = len(runpy.run_module("rl_zoo3.benchmark")["results_df"])
-        finally:
-            os.chdir(here)
-        output.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(scratch / "benchmark.md", output)
-    print(f"Wrote {output}.")
-    if failed:
-        raise SystemExit(f"error: The zoo could not play {', '.join(failed)}. Its messages are above.")
-    if scored < len(runs):
-        raise SystemExit(f"error: {len(runs) - scored} run(s) ended no episode in {args.n_timesteps} steps. Raise -n.")
+    runs, problems = _latest(args.log_folder), []
+    with tempfile.TemporaryDirectory() as scratch:
+        logs, played = Path(scratch, "logs"), Path(scratch, "played")
+        for run in runs:
+            copy = _copy(run, logs)
+            episodes = played / ModelName(run.arguments["algo"], EnvironmentName(run.arguments["env"]))
+            if not _play(run, logs, episodes, args):
+                problems.append(f"The zoo could not play {run.folder}. Its messages are above.")
+            elif load_results(str(episodes)).empty:
+                problems.append(f"{run.folder} ended no episode in {args.n_timesteps} steps. Raise -n.")
+            else:
+                continue
+            # The tool would try to play it again.
+            shutil.rmtree(copy)
+        if len(problems) < len(runs):
+            _tabulate(logs, played, args.output)
+    if problems:
+        raise SystemExit(f"error: {' '.join(problems)}")

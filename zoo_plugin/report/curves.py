@@ -1,93 +1,156 @@
-"""Learning curves from the zoo's files: one row for each evaluation of each finished run."""
+"""The table of learning curves, with one row for each evaluation, and its file ``curves.csv``."""
 
-import sys
-from collections import defaultdict
+import csv
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from sb3_options.support.files import check_version
-from zoo_plugin.config import read_record
-from zoo_plugin.sweep.folders import RunFolder
+from zoo_plugin.report.log_folder import read_evaluations
+from zoo_plugin.report.text import unescape_formulas
 
 FORMAT_VERSION = 1
 COLUMNS = ["name", "env", "seed", "run", "steps", "seconds", "return", "version"]
-#: The zoo's arguments that, with the block of settings, decide what a run learns.
-_SETTINGS = ("n_timesteps", "env_kwargs", "eval_env_kwargs", "trained_agent")
+#: The columns that together tell one run from another.
+RUN_LABELS = ["env", "name", "seed", "run"]
+MAX_BYTES = 100_000_000
+#: pandas finds the separator from the first row, at a cost that grows with the square of its length.
+MAX_HEADER_BYTES = 4_000
+
+#: How pandas, R and people write a value that was not measured.
+_MISSING = ["", "nan", "na", "n/a"]
 
 
-class FinishedRun(NamedTuple):
-    folder: Path
-    name: str
-    #: What the zoo's ``train`` was called with.
-    arguments: dict[str, Any]
+def _require(valid: pd.Series, cells: pd.Series, wanted: str) -> None:
+    """Refuse the first cell that is not valid. Cells are indexed by their row in the file."""
+    if not valid.all():
+        row = valid.idxmin()
+        found = f"holds {cells[row][:60]!r}" if cells[row] else "is empty"
+        raise ValueError(f"Row {row}, column '{cells.name}', {found}. It must be {wanted}. Correct it, or remove the row.")
 
 
-def finished_runs(root: Path) -> list[FinishedRun]:
-    """The runs under a log folder, oldest first. Those of one algorithm and env with other settings get another name."""
-    runs = []
-    settings: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for record in sorted(root.glob("*/*/*/args.yml"), key=lambda file: (len(file.parts[-3]), file)):
-        folder = RunFolder(record.parent.parent)
-        swept = folder.run
-        if not (folder.finished if swept else (folder.path / f"{record.parent.name}.zip").exists()):
-            print(f"Leaving out {folder.path}, which has not finished.", file=sys.stderr)
-            continue
-        arguments = read_record(record)
-        name = swept.name if swept else arguments["algo"]
-        own = repr([arguments.get(key) for key in _SETTINGS]) + record.with_name("config.yml").read_text()
-        if own not in (seen := settings[name, arguments["env"]]):
-            seen.append(own)
-        runs.append(FinishedRun(folder.path, name if own == seen[0] else f"{name} ({seen.index(own) + 1})", arguments))
-    if not runs:
-        raise ValueError(f"{root} holds no finished run. Name the folder that was given to the sweep or the zoo as -f.")
-    return runs
+def _labels(cells: pd.Series) -> pd.Series:
+    _require((cells != "") & ~cells.str.contains(r"[\x00-\x1f]"), cells, "a name, without line breaks or control characters")
+    return unescape_formulas(cells).str.normalize("NFC")
 
 
-def _seconds(folder: Path, steps: np.ndarray) -> np.ndarray:
-    """How long the run had worked by those steps, from its Monitors' episodes. Time between two sittings is left out."""
-    sittings: dict[float, list[pd.DataFrame]] = defaultdict(list)
-    for file in folder.glob("*.monitor.csv"):
-        # A checkpoint moves a Monitor's earlier episodes to from_step_<n>.<name>.
-        start = int(file.name.split(".")[0].removeprefix("from_step_")) if file.name.startswith("from_step_") else np.inf
-        if len(episodes := pd.read_csv(file, skiprows=1)):
-            sittings[start].append(episodes)
-    known_steps, known_seconds = [0.0], [0.0]
-    for start, files in sorted(sittings.items()):
-        episodes = pd.concat(files).sort_values("t")
-        known_steps += list((known_steps[-1] if np.isinf(start) else max(start, known_steps[-1])) + episodes["l"].cumsum())
-        known_seconds += list(known_seconds[-1] + episodes["t"])
-    if not sittings:
-        return np.full(len(steps), np.nan)
-    beyond = np.maximum(steps - known_steps[-1], 0) * known_seconds[-1] / known_steps[-1]
-    return np.interp(steps, known_steps, known_seconds) + beyond
+def _whole_numbers(cells: pd.Series) -> pd.Series:
+    numbers = pd.to_numeric(cells, errors="coerce")
+    # 15.000 is fifteen in some countries and fifteen thousand in others.
+    ambiguous = cells.str.fullmatch(r"[1-9]\d{0,2}\.\d{3}")
+    valid = numbers.between(0, 2**53) & (numbers == numbers.round()) & ~ambiguous
+    _require(valid, cells, "a whole number such as 15000, with no separator between thousands")
+    return numbers.astype("int64")
 
 
-def _from_folder(root: Path) -> pd.DataFrame:
-    curves = []
-    for folder, name, arguments in finished_runs(root):
-        if not (folder / "evaluations.npz").exists():
-            print(f"Leaving out {folder}, which has no evaluations.", file=sys.stderr)
-            continue
-        with np.load(folder / "evaluations.npz") as evaluations:
-            steps, returns = evaluations["timesteps"], evaluations["results"].mean(1)
-        labels = [name, arguments["env"], arguments["seed"], folder.relative_to(root).as_posix()]
-        values = [*labels, steps, _seconds(folder, steps).round(1), returns.round(6), FORMAT_VERSION]
-        curves.append(pd.DataFrame(dict(zip(COLUMNS, values, strict=True))))
-    if not curves:
-        raise ValueError(f"No run in {root} has been evaluated. Train with an --eval-freq below the number of steps.")
-    return pd.concat(curves, ignore_index=True)
+def _numbers(cells: pd.Series, may_be_empty: bool = False) -> pd.Series:
+    numbers = pd.to_numeric(cells, errors="coerce").astype(float)
+    valid = np.isfinite(numbers) | cells.str.lower().isin(_MISSING if may_be_empty else [])
+    _require(valid, cells, "a finite number such as 1234.5, with a decimal point and no separator between thousands")
+    return numbers
+
+
+def _check_size(path: Path) -> None:
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"It is larger than the limit of {MAX_BYTES:,} bytes. Report on a few envs at a time.")
+    with path.open("rb") as file:
+        if max(map(len, file.read(MAX_HEADER_BYTES + 1).splitlines()), default=0) > MAX_HEADER_BYTES:
+            raise ValueError(f"Row 1 passes the limit of {MAX_HEADER_BYTES:,} bytes. Name a report's curves.csv.")
+
+
+def _read_cells(path: Path) -> pd.DataFrame:
+    """The cells of our columns as text, indexed by the row numbers that a spreadsheet shows."""
+    try:
+        cells = pd.read_csv(
+            path,
+            sep=None,
+            engine="python",
+            encoding="utf-8-sig",
+            compression=None,
+            header=None,
+            dtype=str,
+            keep_default_na=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except UnicodeError as error:
+        raise ValueError("It is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except (ValueError, csv.Error) as error:
+        raise ValueError(
+            f"It is not a report's curves.csv ({str(error).rstrip('.')}). "
+            f"Row 1 must name the columns {', '.join(COLUMNS)}, and no row may have more cells than it, "
+            "as happens when a number has a comma for its decimals or its thousands."
+        ) from error
+    cells.index += 1
+    header = cells.iloc[0].fillna("").str.strip().str.lower()
+    if missing := [name for name in COLUMNS if name not in header.tolist()]:
+        raise ValueError(
+            f"It is not a report's curves.csv, or has rows above its header: row 1 has no column '{missing[0]}'. "
+            f"Row 1 must name the columns {', '.join(COLUMNS)}."
+        )
+    header = header[header.isin([*COLUMNS, "success"])]
+    if header.duplicated().any():
+        raise ValueError(f"Row 1 has two columns named '{header[header.duplicated()].iloc[0]}'. Rename one.")
+    cells = cells[header.index].set_axis(header.tolist(), axis="columns").fillna("").apply(lambda column: column.str.strip())
+    # Files that were joined whole repeat the header, with any byte-order mark that it had.
+    is_header = (cells["steps"].str.lower() == "steps") & (cells["return"].str.lower() == "return")
+    cells, headers = cells[~is_header & (cells != "").any(axis="columns")], cells[is_header]
+    for name, column in headers.items():
+        in_place = column.str.lower().str.removeprefix("\ufeff") == name
+        _require(in_place, column, f"'{name}', as in row 1: joined files need their columns in one order")
+    if cells.empty:
+        raise ValueError("It has no rows below its header. Make it again from the log folder.")
+    return cells
+
+
+def _check_runs(curves: pd.DataFrame) -> None:
+    """Refuse two runs that would be counted as one, and one run that would be counted as two."""
+    ordered = curves.assign(row=curves.index).sort_values("steps", kind="stable")
+    previous = ordered.groupby(RUN_LABELS)[["row", "steps", "seconds"]].shift()
+    clashes = ordered.index[(ordered["steps"] == previous["steps"]) | (ordered["seconds"] < previous["seconds"])]
+    if len(clashes):
+        row = clashes.min()
+        raise ValueError(
+            f"Rows {previous.at[row, 'row']:.0f} and {row} have the same name, env, seed and run ({curves.at[row, 'run']}), "
+            "but their steps repeat or their seconds run backwards. If they come from different reports, "
+            "give each report's rows a prefix of its own in column 'run'. If they are copies, remove one."
+        )
+    # Labels that differ only in letter case, letter width or a final period are slips in typing.
+    loose = {key: curves[key].str.normalize("NFKC").str.casefold().str.rstrip(".") for key in ("env", "name", "run")}
+    first = curves.groupby([*loose.values(), curves["seed"]])[list(loose)].transform("first")
+    for key in loose:
+        same = curves[key] == first[key]
+        _require(same, curves[key], f"spelt as in that run's first row, which has {first.at[same.idxmin(), key]!r}")
+
+
+def _read_file(path: Path) -> pd.DataFrame:
+    _check_size(path)
+    cells = _read_cells(path)
+    curves = pd.DataFrame(
+        {
+            **{key: _labels(cells[key]) for key in ("name", "env", "run")},
+            **{key: _whole_numbers(cells[key]) for key in ("seed", "steps")},
+            "seconds": _numbers(cells["seconds"], may_be_empty=True),
+            "return": _numbers(cells["return"]),
+        }
+    )
+    # This column is written last, so it also shows that a row was not cut in the middle of its return.
+    check_version("table of curves", int(_whole_numbers(cells["version"]).max()), FORMAT_VERSION, "It")
+    if "success" in cells:
+        curves["success"] = rates = _numbers(cells["success"], may_be_empty=True)
+        _require(rates.isna() | rates.between(0, 1), cells["success"], "a share of the episodes, from 0 to 1")
+    _check_runs(curves)
+    return curves.reset_index(drop=True)
 
 
 def read_curves(source: Path) -> pd.DataFrame:
-    """From a log folder, or from the ``curves.csv`` of an earlier report."""
-    if not source.is_file():
-        return _from_folder(source)
-    try:
-        curves = pd.read_csv(source, dtype={"name": str})[COLUMNS]
-    except (ValueError, KeyError) as error:
-        raise ValueError(f"{source} is not a report's curves.csv ({error}). Name one, or a log folder.") from error
-    check_version("table of curves", None if curves.empty else int(curves["version"].max()), FORMAT_VERSION, source)
-    return curves
+    """From a log folder, or from the ``curves.csv`` of an earlier report. There is a ``success`` column if any run has one."""
+    if source.is_file():
+        try:
+            curves = _read_file(source)
+        except ValueError as error:
+            raise ValueError(f"{source}: {error}") from error
+    else:
+        curves = read_evaluations(source)
+    return curves.assign(version=FORMAT_VERSION).filter([*COLUMNS[:-1], "success", "version"])
