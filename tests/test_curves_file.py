@@ -41,6 +41,7 @@ SAME = {
     "joined whole": FIRST_RUN + HEADER + "".join(ROWS[2:]),
     "joined with byte-order marks": FIRST_RUN.encode("utf-8-sig") + (HEADER + "".join(ROWS[2:])).encode("utf-8-sig"),
     "other spellings": CLEAN.replace("15000", "1.5E+04").replace("5000", "5000.0").replace(",,", ",NA,"),
+    "typeset minus": CLEAN.replace("-2.125", "\N{MINUS SIGN}2.125"),
     "sorted otherwise": HEADER + "".join(reversed(ROWS)),
 }
 

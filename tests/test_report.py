@@ -13,7 +13,7 @@ from PIL import Image
 from pytest import approx
 
 from zoo_plugin import cli
-from zoo_plugin.report.curves import read_curves
+from zoo_plugin.report.curves import FinishedRun, finished_runs, read_curves
 from zoo_plugin.report.figures import learning_curves
 from zoo_plugin.report.interval import FEWEST_RUNS, interquartile_mean, interval
 from zoo_plugin.report.table import markdown, summarise
@@ -173,6 +173,16 @@ def test_any_name_comes_back_from_a_curves_file(tmp_path_factory, name):
     file = tmp_path_factory.getbasetemp() / "names.csv"
     file.write_text(to_csv(curves_of([name], env=name)), encoding="utf-8")
     assert read_curves(file)[["name", "env"]].values.tolist() == [[name, name]]
+
+
+def test_the_first_release_s_functions_and_stored_table_still_work(tmp_path):
+    folder = write_run(tmp_path, "sac", 1, 10)
+    assert finished_runs(tmp_path) == [FinishedRun(folder, "sac", {"algo": "sac", "env": "Task-v0", "seed": 1})]
+    assert interquartile_mean([[1, 2, 4, 100], [0, 1, 1, 9]], axis=1).tolist() == [3, 1]
+    (tmp_path / "table.csv").write_text(
+        "env,name,runs,steps,seconds,mean,std,iqm,iqm_low,iqm_high,against,p\nTask-v0,sac,2,200,20.0,2.0,1.414,2.0,1.0,3.0,,\n"
+    )
+    assert "| Task-v0 | sac | 2 | 200 | 20 | 2 ± 1.41 | 2 | 1 to 3 |\n" in markdown(pd.read_csv(tmp_path / "table.csv"))
 
 
 def test_runs_that_end_at_different_steps_show_it():

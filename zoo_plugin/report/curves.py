@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from sb3_options.support.files import check_version
-from zoo_plugin.report.log_folder import read_evaluations
+from zoo_plugin.report.log_folder import FinishedRun, finished_runs, read_evaluations
 from zoo_plugin.report.text import unescape_formulas
+
+__all__ = ["COLUMNS", "FORMAT_VERSION", "RUN_LABELS", "FinishedRun", "finished_runs", "read_curves"]
 
 FORMAT_VERSION = 1
 COLUMNS = ["name", "env", "seed", "run", "steps", "seconds", "return", "version"]
@@ -45,7 +47,8 @@ def _whole_numbers(cells: pd.Series) -> pd.Series:
 
 
 def _numbers(cells: pd.Series, may_be_empty: bool = False) -> pd.Series:
-    numbers = pd.to_numeric(cells, errors="coerce").astype(float)
+    # A typeset minus looks like a hyphen, so a refusal of it would be a riddle.
+    numbers = pd.to_numeric(cells.str.replace("\N{MINUS SIGN}", "-"), errors="coerce").astype(float)
     valid = np.isfinite(numbers) | cells.str.lower().isin(_MISSING if may_be_empty else [])
     _require(valid, cells, "a finite number such as 1234.5, with a decimal point and no separator between thousands")
     return numbers

@@ -1,5 +1,7 @@
 """The interquartile mean (IQM) of runs' returns, and its 95% interval."""
 
+from functools import partial
+
 import numpy as np
 from scipy import stats
 
@@ -7,10 +9,8 @@ from scipy import stats
 FEWEST_RUNS = 10
 _BATCHES, _BATCH_SIZE = 20, 100
 
-
-def interquartile_mean(returns: np.ndarray) -> float:
-    """The mean without the best and the worst quarter, each rounded down to whole runs."""
-    return float(stats.trim_mean(returns, 0.25))
+#: The mean without the best and the worst quarter, each rounded down to whole runs.
+interquartile_mean = partial(stats.trim_mean, proportiontocut=0.25)
 
 
 def _middle_half_weights(generator: np.random.Generator, runs: int) -> np.ndarray:

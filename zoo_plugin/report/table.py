@@ -56,7 +56,9 @@ def _number(value: float) -> str:
 
 def _cells(row: dict[str, Any]) -> dict[str, str]:
     """A row of the table as people read it, by heading."""
-    several, success = row["runs"] > 1, row.get("success", np.nan)
+    # A table that an earlier release stored lacks the last four columns.
+    row = {"min": np.nan, "max": np.nan, "max_steps": row["steps"], "success": np.nan} | row
+    several, success = row["runs"] > 1, row["success"]
     return {
         "Env": escape_markdown(row["env"]),
         "Name": escape_markdown(row["name"]),
@@ -64,7 +66,7 @@ def _cells(row: dict[str, Any]) -> dict[str, str]:
         "Steps": f"{row['steps']:,}" + (f" to {row['max_steps']:,}" if row["max_steps"] > row["steps"] else ""),
         "Seconds": _number(np.round(row["seconds"])),
         "Mean ± s.d.": _number(row["mean"]) + (f" ± {_number(row['std'])}" if several else ""),
-        "Range": f"{_number(row['min'])} to {_number(row['max'])}" if several else "",
+        "Range": f"{_number(row['min'])} to {_number(row['max'])}" if several and not np.isnan(row["min"]) else "",
         "IQM": _number(row["iqm"]),
         "95% interval": "" if np.isnan(row["iqm_low"]) else f"{_number(row['iqm_low'])} to {_number(row['iqm_high'])}",
         "Success": "" if np.isnan(success) else f"{100 * success:.3g}%",
@@ -74,7 +76,7 @@ def _cells(row: dict[str, Any]) -> dict[str, str]:
 
 def markdown(table: pd.DataFrame) -> str:
     """The table without the columns that no row fills."""
-    rows = [_cells(row) for row in table.to_dict("records")]
+    rows = [_cells(row) for row in table.fillna({"against": ""}).to_dict("records")]
     headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
     lines = [f"| {' | '.join(headings)} |", "|---" * len(headings) + "|"]
     lines += [f"| {' | '.join(row[heading] for heading in headings)} |" for row in rows]
