@@ -117,7 +117,7 @@ def _evaluations(folder: Path) -> pd.DataFrame:
     file = folder / "evaluations.npz"
     if not file.exists():
         raise ValueError("which has no evaluations")
-    with _reading(file), np.lib.npyio.NpzFile(file) as arrays:
+    with _reading(file), file.open("rb") as stream, np.lib.npyio.NpzFile(stream) as arrays:
         curve = pd.DataFrame({"steps": arrays["timesteps"], "return": arrays["results"].mean(1).round(6)})
         # SB3 skips the evaluations in which no episode told of success, so a shorter list cannot be matched to steps.
         if "successes" in arrays and len(arrays["successes"]) == len(curve):
