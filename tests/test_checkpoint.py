@@ -302,6 +302,15 @@ def test_a_user_s_own_model_file_is_not_overwritten(tmp_path):
         model.learn(8, ResumableCheckpoint(tmp_path))
 
 
+def test_the_rows_of_a_checkpoint_that_has_lost_its_other_files_are_not_deleted(tmp_path):
+    small(VMOC, Counter()).learn(8, ResumableCheckpoint(tmp_path))
+    for name in ("state.npz", "model.zip"):
+        (tmp_path / name).unlink()
+    with pytest.raises(ValueError, match=r"would overwrite .*buffer-"):
+        small(VMOC, Counter()).learn(8, ResumableCheckpoint(tmp_path))
+    assert len(rows.files(tmp_path)) == 1
+
+
 def test_a_save_writes_only_the_new_rows_and_old_files_go(tmp_path):
     model = small(SVQN, Counter(10**6), buffer_size=400, learning_starts=10**6).learn(2000, ResumableCheckpoint(tmp_path, 100))
     counts = [len(np.load(path)["rewards"]) for path in tmp_path.glob("buffer-*")]
@@ -372,13 +381,16 @@ def test_every_signal_that_came_reaches_its_earlier_handler(tmp_path):
     assert handled == numbers
 
 
+@pytest.mark.parametrize("kills_the_env", [True, False])
 @pytest.mark.parametrize(("name", "saved"), [("vmoc", 34), ("ppo", 32)])
-def test_a_signal_that_breaks_an_evaluation_saves_and_the_evaluation_is_made_again(name, saved, tmp_path):
+def test_a_signal_ends_an_evaluation_at_once_and_the_evaluation_is_made_again(name, saved, kills_the_env, tmp_path):
     class Killed(Counter):
         def step(self, action):
             if self.episode == 3:
+                assert self.time == 0
                 signal.raise_signal(signal.SIGUSR2)
-                raise EOFError
+                if kills_the_env:
+                    raise EOFError
             return super().step(action)
 
     def run(test_env):

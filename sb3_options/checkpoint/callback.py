@@ -38,7 +38,7 @@ class ResumableCheckpoint(BaseCallback):
         super().__init__(verbose)
         self.path = Path(path)
         self.save_freq = checks.whole(1)("save_freq", save_freq)
-        #: Holds the folder's lock, the error hook and the signal handlers during a call of ``learn``.
+        #: Holds the folder's lock, the hooks and the signal handlers during a call of ``learn``.
         self._resources = ExitStack()
         self._signals: StopSignals | None = None
 
@@ -58,12 +58,13 @@ class ResumableCheckpoint(BaseCallback):
             self._lock = resources.enter_context(closing(FolderLock(self.path)))
             if store.exists(self.path):
                 self._resume(store.read(self.path))
-            elif (self.path / _MODEL).exists():
-                raise ValueError(f"A checkpoint would overwrite {self.path / _MODEL}. Give it a folder of its own.")
+            elif at_risk := [*self.path.glob(_MODEL), *self._experience.files_at_risk()]:
+                raise ValueError(f"A checkpoint would overwrite {at_risk[0]}. Give it a folder of its own.")
             else:
                 # A folder that cannot be written to should fail now, not hours from now.
                 self._save()
             resources.enter_context(closing(ErrorHook(model, self._on_error)))
+            resources.enter_context(other_callbacks.during_evaluations(self._root, self._stop_if_asked))
             self._resources = resources.pop_all()
 
     def _resume(self, state: dict[str, Any]) -> None:

@@ -39,6 +39,10 @@ class Experience(ABC):
     def saving(self) -> AbstractContextManager[dict[str, Any]]:
         """The checkpoint's entries about those steps. The caller commits them inside the ``with`` block."""
 
+    def files_at_risk(self) -> list[Path]:
+        """The files of another run that a first save would delete."""
+        return []
+
     def restore(self, state: dict[str, Any]) -> None:  # noqa: B027
         """Take up the entries that :meth:`saving` gave."""
 
@@ -113,6 +117,10 @@ class OffPolicyExperience(Experience):
             raise
         self._chain, self._last_save = entry["chain"], (steps, buffer.pos)
         rows.remove_unused(self._folder, self._chain)
+
+    def files_at_risk(self) -> list[Path]:
+        # With a filled buffer, they may be this run's own, from a first save that was killed.
+        return rows.files(self._folder) if self._buffer.size() == 0 else []
 
     def restore(self, state: dict[str, Any]) -> None:
         rows.restore(self._folder, self._buffer, state["buffer"])

@@ -1,7 +1,9 @@
 """The other callbacks of a run in a checkpoint: their counters, the evaluation history and the best model."""
 
+import functools
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +46,25 @@ def _best_model(callback: BaseCallback) -> Path | None:
 
 def evaluation_envs(root: BaseCallback) -> list[VecEnv]:
     return [callback.eval_env for callback in _walk(root) if isinstance(callback, EvalCallback)]
+
+
+@contextmanager
+def during_evaluations(root: BaseCallback, function: Callable[[], None]) -> Iterator[None]:
+    """Call ``function`` after each step of an evaluation, which may take longer than a job has left."""
+
+    def after_step(callback: EvalCallback, *args: Any) -> None:
+        type(callback)._log_success_callback(callback, *args)
+        function()
+
+    evaluations = [callback for callback in _walk(root) if isinstance(callback, EvalCallback)]
+    for callback in evaluations:
+        # This is the method that an EvalCallback gives to evaluate_policy.
+        vars(callback)["_log_success_callback"] = functools.partial(after_step, callback)
+    try:
+        yield
+    finally:
+        for callback in evaluations:
+            vars(callback).pop("_log_success_callback", None)
 
 
 def _rewind(state: dict[str, Any], steps: int, n_envs: int) -> None:

@@ -74,10 +74,14 @@ def save(folder: Path, buffer: ReplayBuffer, chain: list[dict[str, Any]], new_ro
     return {"chain": chain, "pos": buffer.pos, "full": buffer.full, "whole": whole}
 
 
+def files(folder: Path) -> list[Path]:
+    return list(folder.glob(f"buffer-{'[0-9a-f]' * 32}.npz"))
+
+
 def remove_unused(folder: Path, chain: list[dict[str, Any]]) -> None:
     """Delete the buffer files that ``chain`` does not name, and what a killed save left half-written."""
     used = {name for link in chain for name in link["files"]}
-    for path in [*folder.glob(f"buffer-{'[0-9a-f]' * 32}.npz"), *folder.glob(".*.partial")]:
+    for path in [*files(folder), *folder.glob(".*.partial")]:
         if path.name not in used:
             path.unlink(missing_ok=True)
 

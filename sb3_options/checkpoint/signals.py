@@ -5,8 +5,9 @@ import threading
 from types import FrameType
 from typing import Any, NoReturn
 
-#: Slurm warns with whichever signal the job asked for, which is usually one of the last two.
-_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+#: Slurm warns with whichever signal the job asked for, usually USR1 or USR2. On Windows a process can only send BREAK.
+_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGBREAK")
+_SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 
 
 class StopSignals:

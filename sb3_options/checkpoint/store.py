@@ -63,6 +63,10 @@ def exists(folder: Path) -> bool:
     return (folder / _STATE).exists()
 
 
+def remove(folder: Path) -> None:
+    (folder / _STATE).unlink(missing_ok=True)
+
+
 def saved_steps(folder: Path) -> int:
     """The step that the folder's run would resume from."""
     return read(folder)["model"]["counters"]["num_timesteps"] if exists(folder) else 0
