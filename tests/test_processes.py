@@ -19,7 +19,7 @@ from test_checkpoint import At
 
 def test_a_run_killed_again_and_again_keeps_every_checkpointed_transition(tmp_path):
     outcome = kills.survive(tmp_path, kills=6, steps=1400)
-    assert (outcome.model.num_timesteps, outcome.model._n_updates) == (1400, 100)
+    assert (outcome.model.num_timesteps, outcome.model._n_updates, outcome.exact_resumptions) == (1400, 100, 6)
     np.testing.assert_array_equal(kills.stored_transitions(outcome.model), outcome.journal)
     assert not list(tmp_path.glob("checkpoint/.*"))
 
@@ -53,6 +53,35 @@ def test_a_signal_to_the_whole_job_saves_though_it_kills_the_workers(number, tmp
     finally:
         job.kill()
     assert store.saved_steps(tmp_path / "run") > 0
+
+
+DOOM_SCRIPT = """
+import os, signal, sys
+import gymnasium as gym
+from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import EvalCallback
+from sb3_options import ResumableCheckpoint
+
+class SignalsTheJob(gym.Wrapper):
+    def step(self, action):
+        os.killpg(0, signal.SIGUSR2)
+        for _ in range(100):
+            result = self.env.step(action)
+        return result
+
+signal.signal(signal.SIGUSR2, lambda *_: print("requeued"))
+evaluation = EvalCallback(SignalsTheJob(gym.make("DoomHealthGather-v0")), eval_freq=6, warn=False)
+model = PPO("MultiInputPolicy", "DoomHealthGather-v0", n_steps=4, batch_size=4, n_epochs=1)
+model.learn(100, [ResumableCheckpoint("run"), evaluation])
+"""
+
+
+def test_a_signal_that_kills_doom_s_engine_during_an_evaluation_saves_and_requeues(tmp_path):
+    job = subprocess.run(
+        [sys.executable, "-c", DOOM_SCRIPT], cwd=tmp_path, start_new_session=True, capture_output=True, text=True, timeout=120
+    )
+    assert (job.returncode, job.stdout.split()[-1:]) == (128 + signal.SIGUSR2, ["requeued"]), job.stderr
+    assert store.saved_steps(tmp_path / "run") == 4
 
 
 @pytest.fixture
