@@ -28,6 +28,7 @@ from zoo_plugin.sweep.plan import SUITES, Run
 zoo_plugin.register()
 
 TINY = "-params learning_starts:100 batch_size:8 train_freq:20 policy_kwargs:dict(net_arch=[8])"
+FORMAT_1 = Path(__file__).parent / "fixtures/v1/sweep"
 
 
 def command(text):
@@ -79,7 +80,7 @@ def in_process(here, monkeypatch):
 
 
 def test_an_unfinished_sweep_of_format_1_is_finished(in_process, capsys):
-    shutil.copytree(Path(__file__).parent / "fixtures/v1/sweep", "logs")
+    shutil.copytree(FORMAT_1, "logs")
     sizes = "dict(net_arch=dict(pi=[4],qf=[4],option_pi=[4],option_qf=[4]),embedding_dim=2)"
     command(
         "sweep --env CartPole-v1 -n 64 --eval-freq 16 --eval-episodes 1 --checkpoint-freq 16"
@@ -87,12 +88,14 @@ def test_an_unfinished_sweep_of_format_1_is_finished(in_process, capsys):
         " --variant 'peer=ppo -params n_envs:1 n_steps:16 batch_size:16 n_epochs:1 policy_kwargs:dict(net_arch=[4])'"
     )
     assert "at step 40 of 64" in capsys.readouterr().err
-    # Format 1 had no checkpoint for PPO, so that run starts over.
+    # Format 1 had no checkpoint for PPO, so that run starts over, and what it had written is kept.
     for algo, updates in (("vmoc", 11), ("ppo", 4)):
         (run,) = Path("logs", algo).iterdir()
         model = rl_zoo3.ALGOS[algo].load(run / "CartPole-v1.zip")
         assert RunFolder(run).finished and (model.num_timesteps, model._n_updates) == (64, updates)
         assert np.load(run / "evaluations.npz")["timesteps"].tolist() == [16, 32, 48, 64]
+    for name in ("best_model.zip", "evaluations.npz", "0.monitor.csv"):
+        assert (run / "attempt_1" / name).read_bytes() == (FORMAT_1 / "ppo" / run.name / name).read_bytes()
 
 
 def test_a_killed_sweep_is_finished_by_the_same_command_and_reported(here, capsys, zoo):
@@ -119,8 +122,8 @@ def test_a_killed_sweep_is_finished_by_the_same_command_and_reported(here, capsy
         assert np.load(run / "evaluations.npz")["timesteps"].tolist() == [500, 1000, 1500]
     command(sweep)
     assert "4 had finished already" in capsys.readouterr().err
-    with pytest.raises(SystemExit, match="--n-timesteps was 1500 and is 4000"):
-        command(f"{sweep} -n 4e3")
+    with pytest.raises(SystemExit, match="--n-timesteps was 1500 and is 1000"):
+        command(f"{sweep} -n 1e3")
 
     zoo("enjoy", "--algo vmoc --env Pendulum-v1 -f logs --no-render -n 201")
     command("report -f logs -o out")

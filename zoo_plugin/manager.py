@@ -2,13 +2,22 @@
 
 import copy
 import functools
+import glob
 import traceback
 from collections.abc import Callable, Container
 from typing import Any
 
+from huggingface_sb3 import EnvironmentName
+from rl_zoo3 import exp_manager, utils
 from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.utils import get_latest_run_id
 
-from zoo_plugin import config, resuming
+from zoo_plugin import config, resuming, studies
+
+
+def _latest_run_number(log_path: str, env_name: EnvironmentName) -> int:
+    """The zoo reads the path as a pattern. In a folder such as ``logs[v2]`` it finds no run, and overwrites the first."""
+    return get_latest_run_id(glob.escape(log_path), env_name)
 
 
 def _raised_by_us(error: BaseException) -> bool:
@@ -53,8 +62,8 @@ def _save_config(original: Callable[..., None], manager: Any, saved: dict[str, A
 def _learn(original: Callable[..., None], manager: Any, model: Any) -> None:
     try:
         original(manager, model)
-    except OSError as error:
-        # The zoo closes the env as a stopped run exits, which fails if the same signal has killed the env's workers.
+    except Exception as error:
+        # The zoo closes the env as a stopped run exits, which fails if the same signal has killed its workers or engine.
         if isinstance(error.__context__, SystemExit):
             raise error.__context__ from None
         raise
@@ -79,6 +88,8 @@ def extend(algorithms: Container[str]) -> None:
         manager.config = config.named_config(manager.config)
         if manager.algo in algorithms:
             manager.config = config.default_config(manager.algo, manager.config)
+        if manager.optimize_hyperparameters and isinstance(manager.storage, str):
+            manager.storage = studies.prepare_storage(manager.storage)
 
     def read(original: Callable[[Any], Any], manager: Any) -> Any:
         hyperparams, saved = (
@@ -93,6 +104,7 @@ def extend(algorithms: Container[str]) -> None:
 
     # A new method. A sweep overrides it, since it has chosen each run's folder already.
     ExperimentManager.locate_run = resuming.locate_run  # type: ignore[attr-defined]
+    utils.get_latest_run_id = exp_manager.get_latest_run_id = _latest_run_number
     _wrap("__init__", init)
     _wrap("read_hyperparameters", read)
     _wrap("_save_config", _save_config)

@@ -11,13 +11,23 @@ from pathlib import Path
 from tqdm import tqdm
 
 from zoo_plugin.sweep import arguments, folders, local
+from zoo_plugin.sweep.changes import Comparer
 from zoo_plugin.sweep.folders import RunFolder
 from zoo_plugin.sweep.plan import Run, plan
 
 
+def _state(run: Run, folder: RunFolder | None, comparer: Comparer) -> str:
+    if folder is None:
+        return "new"
+    if not folder.finished:
+        return f"at {folder.progress:.0%}"
+    return "to be extended" if folder.allowed_changes(run, comparer).has_larger_total else "finished"
+
+
 def _list(root: Path, runs: list[Run]) -> None:
+    comparer = Comparer()
     for run, folder in zip(runs, folders.find(root, runs), strict=True):
-        state = "new" if folder is None else "finished" if folder.finished else f"at {folder.progress:.0%}"
+        state = _state(run, folder, comparer)
         print(f"{run}: {state}: {shlex.join([run.algo, *arguments.words(run.arguments)])}")
     print(f"{len(runs)} run(s).")
 
@@ -51,7 +61,9 @@ def _last_line(file: Path) -> str:
 
 
 def sweep(args: argparse.Namespace) -> None:
-    runs, root = plan(args), args.log_folder.resolve()
+    # Every worker of a study begins a trial, so there are no more workers than trials.
+    runs = [run for run in plan(args) if run.trials is None or run.seed - args.first_seed < run.trials]
+    root = args.log_folder.resolve()
     if args.dry_run:
         _list(root, runs)
         return
@@ -62,14 +74,16 @@ def sweep(args: argparse.Namespace) -> None:
         settings = slurm.parameters(args.slurm)
     claimed = folders.claim(root, runs)
     waiting = [folder for folder in claimed if not folder.finished]
-    print(f"{len(runs)} run(s), of which {len(runs) - len(waiting)} had finished already.", file=sys.stderr)
+    finished = set(claimed) - set(waiting)
+    print(f"{len(runs)} run(s), of which {len(finished)} had finished already.", file=sys.stderr)
 
     def ended(folder: RunFolder) -> None:
-        count = f"[{sum(other.finished for other in claimed)}/{len(claimed)}]"
+        if folder.finished:
+            finished.add(folder)
         outcome = (
             f"finished in {folder.path}" if folder.finished else f"FAILED, see {folder.output}: {_last_line(folder.output)}"
         )
-        tqdm.write(f"{count} {folder.run}: {outcome}", file=sys.stderr)
+        tqdm.write(f"[{len(finished)}/{len(claimed)}] {folder.run}: {outcome}", file=sys.stderr)
 
     with _progress_bar(claimed):
         if args.slurm is None:

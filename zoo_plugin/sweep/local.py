@@ -11,6 +11,12 @@ import joblib
 
 from zoo_plugin.sweep.folders import RunFolder
 
+if sys.platform == "win32":
+    # There, SIGTERM kills at once. Ctrl-Break can be handled, and is sent to a process group.
+    _STOP_SIGNAL, _CREATION_FLAGS = signal.CTRL_BREAK_EVENT, subprocess.CREATE_NEW_PROCESS_GROUP
+else:
+    _STOP_SIGNAL, _CREATION_FLAGS = signal.SIGTERM, 0
+
 
 def run_locally(folders: list[RunFolder], jobs: int, ended: Callable[[RunFolder], None]) -> None:
     """Work through the runs, ``jobs`` at a time. Each has a process of its own, so no crash takes another with it.
@@ -25,7 +31,7 @@ def run_locally(folders: list[RunFolder], jobs: int, ended: Callable[[RunFolder]
         with launching:
             received.append(number)
             for process in processes:
-                process.terminate()
+                process.send_signal(_STOP_SIGNAL)
 
     def run_one(folder: RunFolder) -> None:
         command = [sys.executable, "-u", "-m", "zoo_plugin.sweep.worker", str(folder.path)]
@@ -33,7 +39,10 @@ def run_locally(folders: list[RunFolder], jobs: int, ended: Callable[[RunFolder]
             if received:
                 return
             with folder.output.open("ab") as output:
-                processes.append(process := subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output))
+                process = subprocess.Popen(
+                    command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, creationflags=_CREATION_FLAGS
+                )
+            processes.append(process)
         process.wait()
         if not received:
             ended(folder)

@@ -9,13 +9,17 @@ from typing import Any, ClassVar
 import optuna
 import rl_zoo3
 import rl_zoo3.train
+import yaml
+from filelock import FileLock
 from optuna.storages.journal import JournalFileBackend
+from optuna.trial import TrialState
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 import zoo_plugin
+from sb3_options.checkpoint import store
 from zoo_plugin import resuming
 from zoo_plugin.sweep import arguments
 from zoo_plugin.sweep.folders import RunFolder
@@ -52,6 +56,8 @@ class _Manager(ExperimentManager):
         can_resume = self.run.trials is None and issubclass(rl_zoo3.ALGOS[self.algo], OnPolicyAlgorithm | OffPolicyAlgorithm)
         if not can_resume:
             print(f"{'A trial' if self.run.trials else self.algo} has no checkpoint: if it is interrupted, it starts over.")
+        if not store.exists(self.folder.checkpoint):
+            self.folder.set_results_aside()
         hyperparams["callback"] = resuming.with_checkpoint(hyperparams.get("callback"), checkpoint if can_resume else None)
         return resuming.Location(self.folder.path, self.folder.checkpoint if can_resume else None)
 
@@ -60,6 +66,10 @@ class _Manager(ExperimentManager):
         if self.n_timesteps > 0:
             # The zoo would record the YAML's number despite -n, and its benchmark tool would report that.
             saved["n_timesteps"] = self.n_timesteps
+        if self.run.trials is not None:
+            # The zoo records no block for a study, and a later sweep needs one to notice a change.
+            self.create_log_folder()
+            Path(self.params_path, "config.yml").write_text(yaml.dump(saved))
         return hyperparams, saved
 
     def create_callbacks(self) -> None:
@@ -72,19 +82,32 @@ class _Manager(ExperimentManager):
         storage: Any = self.storage
         if storage.endswith(".log"):
             storage = optuna.storages.JournalStorage(JournalFileBackend(storage))
-        study = optuna.create_study(storage=storage, study_name=self.study_name, load_if_exists=True, direction="maximize")
-        for trial in study.get_trials(states=[optuna.trial.TrialState.RUNNING]):
+        # Workers that set up a new database at the same moment would collide.
+        with FileLock(self.folder.path.with_name("lock")):
+            study = optuna.create_study(storage=storage, study_name=self.study_name, load_if_exists=True, direction="maximize")
+        for trial in study.get_trials(states=[TrialState.RUNNING]):
             # We hold this worker's lock, so its trial was cut short. Left as running, it would count toward the total.
             if trial.user_attrs.get("worker") == str(self.folder.path):
-                study.tell(trial.number, state=optuna.trial.TrialState.FAIL)
+                study.tell(trial.number, state=TrialState.FAIL)
         # A worker that starts again must not draw its first trials again.
         self.seed += 1000 * len(study.trials)
-        super().hyperparameters_optimization()
+        try:
+            super().hyperparameters_optimization()
+        except ValueError:
+            # The zoo ends by printing the best trial. There is none while other workers are still on the first ones.
+            states = [trial.state for trial in study.trials if trial.state not in (TrialState.FAIL, TrialState.WAITING)]
+            if len(states) < (self.run.trials or 0) or set(states) == {TrialState.PRUNED}:
+                raise
 
     def objective(self, trial: optuna.Trial) -> float:
         trial.set_user_attr("worker", str(self.folder.path))
-        value = super().objective(trial)
-        self.folder.progress = trial.number / (self.run.trials or 1)
+        progress = (trial.number + 1) / (self.run.trials or 1)
+        try:
+            value = super().objective(trial)
+        except optuna.TrialPruned:
+            self.folder.progress = progress
+            raise
+        self.folder.progress = progress
         return value
 
 
@@ -95,7 +118,9 @@ def zoo_command(run: Run, folder: Path) -> list[str]:
         own["--log-folder"] = [str(folder.parent.parent)]
     else:
         study = folder.parent
-        own |= {"--log-folder": [str(folder)], "--storage": [str(study / "journal.log")], "--study-name": [study.name]}
+        # A journal is locked with a symbolic link, which Windows lets few users make.
+        storage = f"sqlite:///{study / 'study.db'}" if sys.platform == "win32" else str(study / "journal.log")
+        own |= {"--log-folder": [str(folder)], "--storage": [storage], "--study-name": [study.name]}
         own |= {"--optimize-hyperparameters": [], "--no-optim-plots": [], "--max-total-trials": [str(run.trials)]}
     return ["--algo", run.algo, "--env", run.env, *arguments.words(own | run.arguments)]
 
