@@ -116,7 +116,7 @@ def _exact_resumptions(folder: Path, starts: list[int]) -> int:
     for attempt, start in enumerate(starts):
         log = np.fromfile(folder / f"weights-{attempt}").reshape(-1, 2)
         count += attempt > 0 and log[0].tolist() == [start, weights_at.get(start)]
-        weights_at.update(log.tolist())
+        weights_at.update(zip(*log.T.tolist(), strict=True))
     return count
 
 
