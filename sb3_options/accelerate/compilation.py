@@ -2,12 +2,23 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch as th
 
-from sb3_options.accelerate.gradients import Gradients, differentiate
-from sb3_options.common.policy import StatefulPolicy
+from sb3_options.accelerate.gradients import Gradients, Trainable, differentiate
+from sb3_options.accelerate.versions import torch_is_tested
+
+
+def _with_own_code(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The compiler keeps eight versions of a code object and then gives up, which a study's ninth trial would meet."""
+
+    def call(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    call.__code__ = call.__code__.replace()
+    return call
 
 
 class CompiledLosses:
@@ -16,14 +27,10 @@ class CompiledLosses:
     On CUDA the forward and the backward pass are each replayed as a CUDA graph.
     """
 
-    def __init__(self, policy: StatefulPolicy) -> None:
+    def __init__(self, policy: Trainable) -> None:
         self._policy = policy
         self._compiled: Callable[..., Any] | None = None
         self._impossible = False
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The compiled function is bound to the original model.
-        return CompiledLosses, (self._policy,)
 
     def differentiate(self, losses: Callable[..., Any], arguments: tuple[Any, ...]) -> Gradients | None:
         """The losses' gradient, or ``None``, after one warning, if they cannot be compiled."""
@@ -32,11 +39,12 @@ class CompiledLosses:
         on_cuda = self._policy.device.type == "cuda"
         try:
             if self._compiled is None:
-                self._compiled = th.compile(losses, fullgraph=True, dynamic=False, mode="reduce-overhead" if on_cuda else None)
+                mode = "reduce-overhead" if on_cuda else None
+                self._compiled = th.compile(_with_own_code(losses), fullgraph=True, dynamic=False, mode=mode)
             if on_cuda:
                 th.compiler.cudagraph_mark_step_begin()
             # The compiler otherwise refuses even to read a recurrent layer's weights.
-            with th._dynamo.config.patch(allow_rnn=True):
+            with th._dynamo.config.patch(allow_rnn=True) if torch_is_tested() else nullcontext():
                 loss, metrics = self._compiled(*arguments)
             return differentiate(self._policy, loss, metrics)
         except Exception as error:  # Compilers fail in many ways. An error of the losses' own comes again without one.

@@ -1,11 +1,12 @@
 """A loss's gradient as plain tensors, which a recording or a compiled function can hand to the optimiser."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch as th
 from torch import Tensor
 
-from sb3_options.common.policy import StatefulPolicy
+#: A module with an ``optimizer``, and with ``network_parameters``: those of its parameters that are not tuned coefficients.
+Trainable = Any
 
 
 class Gradients(NamedTuple):
@@ -15,17 +16,17 @@ class Gradients(NamedTuple):
     values: list[Tensor | None]
     #: Over the networks, without the tuned coefficients.
     norm: Tensor
-    #: The loss plus the norm, which is finite only if both are.
-    check: Tensor
+    #: Finite only if both the loss and the gradient are.
+    loss_plus_norm: Tensor
     metric_names: tuple[str, ...]
     metrics: Tensor
 
 
-def optimized_parameters(policy: StatefulPolicy) -> list[Tensor]:
+def optimized_parameters(policy: Trainable) -> list[Tensor]:
     return [parameter for group in policy.optimizer.param_groups for parameter in group["params"]]
 
 
-def differentiate(policy: StatefulPolicy, loss: Tensor, metrics: dict[str, Tensor]) -> Gradients:
+def differentiate(policy: Trainable, loss: Tensor, metrics: dict[str, Tensor]) -> Gradients:
     """The gradient of ``loss``. It leaves the parameters' ``grad`` alone, so that it can be recorded."""
     parameters = optimized_parameters(policy)
     learning = [parameter for parameter in parameters if parameter.requires_grad]
@@ -35,7 +36,7 @@ def differentiate(policy: StatefulPolicy, loss: Tensor, metrics: dict[str, Tenso
         addresses = set()
         for parameter, value in zip(learning, values, strict=True):
             if value is not None:
-                # A fused optimiser takes a gradient to be laid out as its parameter is, and clipping takes it to be its own.
+                # A fused optimiser needs a gradient in its parameter's memory layout, and clipping needs it unshared.
                 usable = value.stride() == parameter.stride() and value.data_ptr() not in addresses
                 found[parameter] = value if usable else th.empty_like(parameter).copy_(value)
                 addresses.add(value.data_ptr())
@@ -47,7 +48,7 @@ def differentiate(policy: StatefulPolicy, loss: Tensor, metrics: dict[str, Tenso
 
 def _norm(tensors: list[Tensor]) -> Tensor:
     if not tensors[0].is_cpu:
-        return th.stack(th._foreach_norm(tensors)).norm()
+        return th.nn.utils.get_total_norm(tensors)
     # On a CPU, joining the small ones costs less than a kernel for each.
     large = [tensor.flatten() for tensor in tensors if tensor.numel() > 2048]
     small = [tensor.flatten() for tensor in tensors if tensor.numel() <= 2048]

@@ -6,59 +6,50 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_options.accelerate.gradients import Gradients, optimized_parameters
-from sb3_options.common.policy import StatefulPolicy
+from sb3_options.accelerate.gradients import Gradients, Trainable, optimized_parameters
+from sb3_options.accelerate.versions import torch_is_tested
 
 #: The steps between two calls of :func:`_clear_tiny_moments`. In as many, a momentum of 0.9 leaves about 1/40,000.
 _CLEAR_EVERY = 100
 
 
-class Descent:
+class GuardedOptimizer:
     """Steps the policy's optimiser, unless the loss or its gradient is not finite.
 
-    On a GPU a fused optimiser clips and skips on the device, through the two tensors that mixed-precision training
-    hands it, so the host need not wait for the result.
+    On CUDA a fused optimiser clips and skips on the device, through the two tensors that mixed-precision training
+    hands it, so the host need not wait for the result. Other devices' fused kernels ignore those tensors.
     """
 
-    def __init__(self, policy: StatefulPolicy) -> None:
-        self.policy = policy
-        self._last: tuple[Gradients | None, Any] = (None, None)
-        self._adam: list[_AdamGroup] = []
+    def __init__(self, policy: Trainable) -> None:
+        self._policy = policy
+        self._tested = torch_is_tested()
+        self._adam: _DirectAdam | None = None
         self._steps = 0
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Descent, (self.policy,)
-
     def step(self, gradients: Gradients, max_grad_norm: float | None) -> None:
-        optimizer: Any = self.policy.optimizer
-        for parameter, gradient in zip(optimized_parameters(self.policy), gradients.values, strict=True):
+        optimizer = self._policy.optimizer
+        for parameter, gradient in zip(optimized_parameters(self._policy), gradients.values, strict=True):
             if parameter.grad is not gradient:
                 parameter.grad = gradient
-        if optimizer.param_groups[0].get("fused") and not gradients.check.is_cpu:
-            optimizer.found_inf = (~gradients.check.isfinite()).float()
+        if self._tested and gradients.norm.is_cuda and optimizer.param_groups[0].get("fused"):
+            optimizer.found_inf = (~gradients.loss_plus_norm.isfinite()).float()
             optimizer.grad_scale = None if max_grad_norm is None else (gradients.norm / max_grad_norm).clamp(min=1.0)
             optimizer.step()
-        elif math.isfinite(gradients.check):
+        elif math.isfinite(gradients.loss_plus_norm):
             if max_grad_norm is not None and (excess := float(gradients.norm) / max_grad_norm) > 1:
-                th._foreach_div_([gradient for gradient in gradients.values if gradient is not None], excess)
-            self._step_on_cpu(gradients)
+                for gradient in gradients.values:
+                    if gradient is not None:
+                        gradient.div_(excess)
+            self._step_on_host(optimizer, gradients)
             self._steps += 1
             if self._steps % _CLEAR_EVERY == 0:
                 _clear_tiny_moments(optimizer)
-        self.policy.project_coefficients()
 
-    def _step_on_cpu(self, gradients: Gradients) -> None:
-        """A recording gives the same tensors each time, so plain Adam's lists of them are gathered only once."""
-        optimizer = self.policy.optimizer
-        # Loading the optimiser's state, or clearing it, replaces its entries.
-        entry = next(iter(optimizer.state.values()), None)
-        if gradients is not self._last[0] or entry is None or entry is not self._last[1] or not _is_plain_adam(optimizer):
-            self._last, self._adam = (gradients, entry), []
+    def _step_on_host(self, optimizer: th.optim.Optimizer, gradients: Gradients) -> None:
+        direct = self._tested and gradients.norm.is_cpu and _is_plain_adam(optimizer)
+        if not (direct and self._adam is not None and self._adam.step(optimizer)):
             optimizer.step()
-            return
-        self._adam = self._adam or [_AdamGroup(optimizer, group) for group in optimizer.param_groups]
-        for group in self._adam:
-            group.step()
+            self._adam = _DirectAdam(optimizer) if direct else None
 
 
 def _clear_tiny_moments(optimizer: th.optim.Optimizer) -> None:
@@ -84,24 +75,34 @@ def _is_plain_adam(optimizer: th.optim.Optimizer) -> bool:
     return all(group["fused"] and not (group["amsgrad"] or group["weight_decay"]) for group in optimizer.param_groups)
 
 
-class _AdamGroup:
-    """A group of a fused Adam that has taken a step. Adam's own ``step`` spends twice as long in Python as in its kernel."""
+class _DirectAdam:
+    """Calls a fused Adam's kernel directly. Adam's own ``step`` spends twice as long in Python as in that kernel."""
 
-    def __init__(self, optimizer: th.optim.Optimizer, settings: dict[str, Any]) -> None:
-        self.settings = settings
-        parameters = [parameter for parameter in settings["params"] if parameter.grad is not None]
-        states = [optimizer.state[parameter] for parameter in parameters]
-        self.counts = np.array([float(state["step"]) for state in states], np.float32)
-        for index, state in enumerate(states):
-            state["step"] = th.from_numpy(self.counts[index, ...])
-        first, second, counts = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq", "step"))
-        gradients = [parameter.grad for parameter in parameters]
-        self.tensors: Any = [parameter.detach() for parameter in parameters], gradients, first, second, [], counts
+    def __init__(self, optimizer: th.optim.Optimizer) -> None:
+        self._states = list(optimizer.state.values())
+        # All step counts become views of one array, so that one addition advances them.
+        self._counts = np.array([float(state["step"]) for state in self._states], np.float32)
+        self._entries = {}
+        for index, (parameter, state) in enumerate(optimizer.state.items()):
+            state["step"] = th.from_numpy(self._counts[index, ...])
+            self._entries[id(parameter)] = (index, parameter, state["exp_avg"], state["exp_avg_sq"], state["step"])
 
-    def step(self) -> None:
-        if len(self.counts):
-            self.counts += 1
-            lr, (beta1, beta2), eps, maximize = (self.settings[key] for key in ("lr", "betas", "eps", "maximize"))
-            th._fused_adam_(
-                *self.tensors, lr=lr, beta1=beta1, beta2=beta2, weight_decay=0.0, eps=eps, amsgrad=False, maximize=maximize
-            )
+    def step(self, optimizer: th.optim.Optimizer) -> bool:
+        """Step and return true, unless the optimiser's state has been replaced or lacks a parameter that has a gradient."""
+        if not self._states or next(iter(optimizer.state.values()), None) is not self._states[0]:
+            return False
+        groups: list[Any] = [
+            [self._entries.get(id(parameter)) for parameter in group["params"] if parameter.grad is not None]
+            for group in optimizer.param_groups
+        ]
+        if any(None in entries for entries in groups):
+            return False
+        with th.no_grad():
+            for group, entries in zip(optimizer.param_groups, groups, strict=True):
+                if entries:
+                    indices, parameters, means, squares, counts = zip(*entries, strict=True)
+                    self._counts[list(indices)] += 1
+                    gradients, (beta1, beta2) = [parameter.grad for parameter in parameters], group["betas"]
+                    settings = {key: group[key] for key in ("lr", "eps", "weight_decay", "amsgrad", "maximize")}
+                    th._fused_adam_(parameters, gradients, means, squares, [], counts, beta1=beta1, beta2=beta2, **settings)
+        return True

@@ -34,9 +34,9 @@ def recollect(policy: MlpPolicy, env: VecEnv, steps: int, deterministic: bool) -
     with masks_from(env):
         for _ in range(steps):
             tensors, tensor_state, _ = policy._inputs(observation, state, None)
-            belief, _ = policy._observe_one(tensors, tensor_state)
-            observed.append(parts(policy.preprocessor(tensors)))
-            reconstructed.append(policy.model.decode(belief[:, : policy.latent_dim]))
+            belief, _ = policy.perceive(tensors, tensor_state)
+            observed.append(parts(policy.encoder.preprocessor(tensors)))
+            reconstructed.append(policy.belief.model.decode(belief[:, : policy.latent_dim]))
             blanked.append(info.get("blanked", False))
             action, state = policy.predict(observation, state, deterministic=deterministic)
             observation, _, dones, (info,) = env.step(action)

@@ -18,6 +18,9 @@ from sb3_options.support.files import atomic_write
 from sb3_options.support.masks import has_masks
 from sb3_options.support.spaces import join, parts
 
+#: The version of ONNX's operators in an exported file, whatever torch's default.
+OPSET = 18
+
 
 class _Step(nn.Module):
     """``predict(deterministic=True)`` on tensors: the observation's parts, the state, ``episode_start``, any masks."""
@@ -33,7 +36,7 @@ class _Step(nn.Module):
                 self.statistics[key] = (mean, std, float(normalizer.clip_obs))
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        policy, space = self.policy, self.policy.action_space
+        policy = self.policy
         observation = dict(zip(policy.layout.parts, inputs, strict=False))
         *state, episode_start = inputs[len(observation) : len(observation) + len(self.initial) + 1]
         masks = inputs[-1] if inputs[-1] is not episode_start else None
@@ -44,11 +47,8 @@ class _Step(nn.Module):
             for initial, part in zip(self.initial, state, strict=True)
         ]
         actions, next_state = policy.step(join(observation, policy.observation_space), tuple(state), True, masks)
-        if isinstance(space, spaces.Discrete):
-            return actions + int(space.start), *next_state
-        assert isinstance(space, spaces.Box)
-        low, high = th.tensor(space.low).float(), th.tensor(space.high).float()
-        return (low + 0.5 * (actions.reshape(-1, *space.shape) + 1) * (high - low)).clamp(low, high), *next_state
+        actions = policy.head.to_env(actions)
+        return actions.float() if actions.is_floating_point() else actions, *next_state
 
 
 def export_onnx(
@@ -76,7 +76,7 @@ def export_onnx(
     if isinstance(model, BaseAlgorithm):
         vec_normalize = vec_normalize or model.get_vec_normalize_env()
         action_masks = (model.env is not None and has_masks(model.env)) if action_masks is None else action_masks
-    if action_masks and not policy.discrete:
+    if action_masks and not isinstance(policy.action_space, spaces.Discrete):
         raise ValueError(f"action_masks needs Discrete actions, not {policy.action_space}. Leave it out.")
 
     layout, n_envs = policy.layout, 2
@@ -85,7 +85,7 @@ def export_onnx(
     inputs = {prefix + key: np.zeros((n_envs, *shape), layout.dtypes[key]) for key, shape in layout.shapes.items()}
     inputs |= states | {"episode_start": np.zeros(n_envs, bool)}
     if action_masks:
-        inputs["action_masks"] = np.ones((n_envs, policy.action_size), bool)
+        inputs["action_masks"] = np.ones((n_envs, policy.head.size), bool)
 
     step = _Step(copy.deepcopy(policy).cpu(), vec_normalize).eval()
     logger = logging.getLogger("torch.onnx")
@@ -101,11 +101,16 @@ def export_onnx(
                 input_names=list(inputs),
                 output_names=["action", *(f"next_{name}" for name in states)],
                 dynamic_shapes={"inputs": tuple({0: th.export.Dim.DYNAMIC} for _ in inputs)},
+                opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
             )
         finally:
             logger.setLevel(level)
     assert program is not None
+    exported = program.model_proto
+    # The exporter notes where each node came from, with the paths of this machine's files.
+    for node in exported.graph.node:
+        del node.metadata_props[:]
     with atomic_write(path) as file:
-        file.write(program.model_proto.SerializeToString())
+        file.write(exported.SerializeToString())

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
@@ -117,8 +118,8 @@ def option_report(model: VMOC, env: GymEnv, *, n_episodes: int = 5, seed: int = 
     for line in timelines:
         np.add.at(transitions, (line[:-1], line[1:]), 1)
     actions = np.concatenate([episode.actions for episode in episodes])
-    if model.policy.discrete:
-        actions = actions == model.policy.to_env_actions(np.arange(model.policy.action_size))
+    if isinstance(model.action_space, spaces.Discrete):
+        actions = actions == model.action_space.start + np.arange(model.action_space.n)
     return OptionReport(
         timelines=timelines,
         usage=usage,

@@ -1,34 +1,34 @@
-"""Each baseline is SVQN with some parts taken out. It takes SVQN's arguments, but for those parts'."""
+"""Each baseline is a recurrent algorithm with some choices fixed. It takes SVQN's arguments, but for those choices'."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from gymnasium import spaces
-from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_options.baselines.policies import CnnPolicy, MultiInputPolicy
-from sb3_options.recurrent.policy import RecurrentPolicy
-from sb3_options.svqn.algorithm import SVQN
-
-_NO_VAE = {"kl_coef": 0.0, "reconstruction_coef": 0.0}
+from sb3_options.recurrent.algorithm import RecurrentAlgorithm
 
 
-class _Baseline(SVQN):
-    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
-        "MlpPolicy": RecurrentPolicy,
-        "CnnPolicy": CnnPolicy,
-        "MultiInputPolicy": MultiInputPolicy,
-    }
+def _no_generative_model(name: str, value: Any) -> float:
+    if value != 0:
+        raise ValueError(f"A baseline is defined by {name}=0, so it cannot take {name}={value!r}. Use SVQN.")
+    return 0.0
+
+
+#: The weight of one of SVQN's terms, which a baseline lacks.
+_Absent = Annotated[float, _no_generative_model]
+
+
+class _Baseline(RecurrentAlgorithm):
     _action_space_type: ClassVar[type[spaces.Space]] = spaces.Discrete
     #: Arguments and ``policy_kwargs`` that make the baseline what it is, and cannot be changed.
-    _fixed: ClassVar[dict[str, Any]] = _NO_VAE
+    _fixed: ClassVar[dict[str, Any]] = {}
     _fixed_policy_kwargs: ClassVar[dict[str, Any]] = {}
     #: Defaults that differ from SVQN's.
     _defaults: ClassVar[dict[str, Any]] = {}
     _default_policy_kwargs: ClassVar[dict[str, Any]] = {"rnn_type": "lstm"}
 
-    def __init__(self, policy: str | type[RecurrentPolicy], env: GymEnv | str, *args: Any, **kwargs: Any) -> None:
-        super().__init__(policy, env, *args, **(self._defaults | self._fixed | kwargs))
+    def __init__(self, *args: Any, kl_coef: _Absent = 0.0, reconstruction_coef: _Absent = 0.0, **kwargs: Any) -> None:
+        self.kl_coef, self.reconstruction_coef = kl_coef, reconstruction_coef
+        super().__init__(*args, **(self._defaults | self._fixed | kwargs))
 
     def _check_settings(self) -> None:
         name = self.algorithm_name
@@ -53,7 +53,7 @@ class DSQN(_Baseline):
 class DRQN(_Baseline):
     """Deep Recurrent Q-Network: an LSTM over observations, with a hard maximum and epsilon-greedy exploration."""
 
-    _fixed: ClassVar[dict[str, Any]] = _NO_VAE | {"ent_coef": 0.0}
+    _fixed: ClassVar[dict[str, Any]] = {"ent_coef": 0.0}
     _fixed_policy_kwargs: ClassVar[dict[str, Any]] = {"use_previous_action": False}
     _defaults: ClassVar[dict[str, Any]] = {"exploration_initial_eps": 1.0, "exploration_final_eps": 0.05}
 
@@ -65,6 +65,6 @@ class ADRQN(DRQN):
 
 
 class RecurrentSAC(_Baseline):
-    """SAC with an LSTM: SVQN on ``Box`` actions, without the variational terms."""
+    """SAC with an LSTM."""
 
     _action_space_type = spaces.Box

@@ -1,17 +1,5 @@
-"""The baselines' policies: SVQN's without the variational belief state."""
+"""Saved baselines of format 1 name their policies by this module."""
 
-from stable_baselines3.common.torch_layers import NatureCNN
+from sb3_options.recurrent.policy import CnnPolicy, MultiInputPolicy
 
-from sb3_options.recurrent.policy import RecurrentPolicy
-
-
-class CnnPolicy(RecurrentPolicy):
-    """The baselines' policy for images, with the Nature CNN."""
-
-    default_extractor = NatureCNN
-
-
-class MultiInputPolicy(RecurrentPolicy):
-    """The baselines' policy for ``Dict`` observations, or any others."""
-
-    default_extractor = None
+__all__ = ["CnnPolicy", "MultiInputPolicy"]

@@ -1,242 +1,188 @@
-"""The base of off-policy algorithms whose policy carries a state from step to step."""
+"""The base of off-policy algorithms: it builds a policy and a replay buffer, and trains the one on the other."""
 
 import math
 from abc import abstractmethod
-from typing import Any, ClassVar, TypeVar
+from collections import defaultdict
+from typing import Any, ClassVar
 
-import numpy as np
 import torch as th
-from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
-from stable_baselines3.common.vec_env import VecNormalize
+from gymnasium import spaces
+from stable_baselines3.common.type_aliases import TrainFrequencyUnit
+from stable_baselines3.her import HerReplayBuffer
 from torch import Tensor
 
-from sb3_options.accelerate.compilation import CompiledLosses
-from sb3_options.accelerate.gradients import Gradients, differentiate
-from sb3_options.accelerate.optimization import Descent
-from sb3_options.accelerate.recording import Replayer
-from sb3_options.common.configured import ConfiguredAlgorithm
-from sb3_options.common.env_output import check_observation, check_rewards
-from sb3_options.common.policy import State
-from sb3_options.replay.ram_check import keep_temporaries_on_heap, reserve
+from sb3_options.accelerate import accelerate
+from sb3_options.common import migrations, settings
+from sb3_options.common.collecting import Collector
+from sb3_options.objectives.base import Objective, Transitions
+from sb3_options.replay.files import load_buffer, save_buffer
 from sb3_options.replay.ring import EpisodeBuffer
 from sb3_options.support import checks
-from sb3_options.support.masks import has_masks, read_masks
-from sb3_options.support.spaces import join
+from sb3_options.support.files import PathOrFile
 
-SelfAlgorithm = TypeVar("SelfAlgorithm", bound="StatefulAlgorithm")
+#: The settings that decide what a replay buffer stores, rather than how it is read.
+_STORAGE_SETTINGS = ("buffer_size", "replay_buffer_class", "replay_buffer_kwargs", "store_states")
 
 
-class StatefulAlgorithm(ConfiguredAlgorithm):
-    """Collects experience with a state per env, and runs gradient steps on a subclass's :meth:`_losses`.
+class StatefulAlgorithm(Collector):
+    """A subclass says how a batch is perceived (:meth:`_perceive`) and what is minimised (:meth:`_make_objectives`)."""
 
-    SB3's ``learn`` and ``collect_rollouts`` are used as they are.
-    """
+    _buffer_class: ClassVar[type[EpisodeBuffer]]
 
-    #: The settings that :meth:`_losses` reads. A callback may change them.
-    _loss_settings: ClassVar[tuple[str, ...]]
-    #: The policy's state at ``_last_obs``, and the legal actions there.
-    _last_state: State | None = None
-    _last_masks: np.ndarray | None = None
-    #: The state after an action that has been chosen but not stored. It outlives a step only if the run was stopped.
-    _pending_state: State | None = None
-
-    def _sample_batch(self, batch_size: int, normalizer: VecNormalize | None) -> Any:
-        return self.replay_buffer.sample(batch_size, normalizer)
-
-    def _prepare(self, batch: Any, update_normalizer: bool) -> tuple[Any, ...]:
-        """The arguments of :meth:`_losses`."""
-        return batch, update_normalizer
+    ent_coef: float | str
+    target_entropy: float | str
+    target_update_interval: int
+    max_grad_norm: float | None
+    compile_update: bool
+    record_update: bool
 
     @abstractmethod
-    def _losses(self, *arguments: Any) -> tuple[Tensor, dict[str, Tensor]]:
-        """The sum of every loss, and the scalars to log. It may be replayed, so what varies must come in as tensors."""
+    def _make_objectives(self) -> list[Objective]:
+        """What an update minimises. They are made anew when a setting is assigned, so they hold no state."""
 
-    def _setup_model(self) -> None:
-        super()._setup_model()
-        self._acting, self._updating = Replayer(self.policy), Replayer(self.policy)
-        self._descent, self._compiled = Descent(self.policy), CompiledLosses(self.policy)
+    @abstractmethod
+    def _perceive(self, samples: Any) -> Transitions:
+        """The buffer's samples, as the policy's networks see them."""
+
+    def _check_settings(self) -> None:
+        settings.check_action_noise(self.action_noise, self.action_space)
+        settings.check_target("target_entropy", self.target_entropy, "ent_coef", self.ent_coef)
+        if isinstance(self.action_space, spaces.Discrete) and not isinstance(self.target_entropy, str):
+            checks.number(0, math.log(self.action_space.n))("target_entropy", self.target_entropy)
+        if self.n_envs > 1 and self.train_freq.unit == TrainFrequencyUnit.EPISODE:  # type: ignore[union-attr]
+            raise ValueError(f"A train_freq in episodes needs a single env, not {self.n_envs}. Count it in steps.")
+        buffer_class, expected = self.replay_buffer_class or self._buffer_class, self._buffer_class
+        if issubclass(buffer_class, HerReplayBuffer):
+            raise ValueError("HER (replay_buffer_class=HerReplayBuffer) is not supported. Leave replay_buffer_class out.")
+        if not issubclass(buffer_class, expected):
+            raise checks.refuse(
+                "replay_buffer_class", buffer_class, f"a subclass of {expected.__module__}.{expected.__name__}"
+            )
+
+    def _settings_with(self, trait: settings.Trait) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in settings.names_with(trait, type(self))}
+
+    def _check_keywords(self, name: str, target: type, supplied: list[str]) -> None:
+        supplied = [*supplied, "observation_space", "action_space"]
+        for key in getattr(self, name):
+            if key in supplied:
+                raise ValueError(f"'{key}' does not belong in {name}: {type(self).__name__} sets it from its own arguments.")
+        checks.check_names(f"{name} key", getattr(self, name), set(checks.argument_names(target)) - set(supplied))
+
+    def _policy_arguments(self) -> dict[str, Any]:
+        return self.policy_kwargs | self.policy_layout | self._settings_with(settings.FOR_POLICY)
+
+    def _buffer_arguments(self) -> dict[str, Any]:
+        return {"device": self.device} | self._settings_with(settings.FOR_BUFFER)
+
+    def _build_model(self) -> None:
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+        self._build_policy()
+        if self.replay_buffer is None:
+            self.replay_buffer = self._make_buffer(self.buffer_size, self.n_envs)
+        vars(self.replay_buffer).update({"gamma": self.gamma, "n_steps": self.n_steps})
+        self._runner = accelerate(self.policy, self.record_update, self.compile_update)
+        self._objectives = self._make_objectives()
+
+    def _build_policy(self) -> None:
+        expected, from_model = self.policy_aliases["MlpPolicy"], self._settings_with(settings.FOR_POLICY)
+        if not (isinstance(self.policy_class, type) and issubclass(self.policy_class, expected)):
+            raise checks.refuse("policy", self.policy_class, f"a policy's name or a subclass of {expected.__name__}")
+        self._check_keywords("policy_kwargs", self.policy_class, [*from_model, "lr_schedule"])
+        self.policy_layout = migrations.added_policy_arguments(self.policy_class, self.format_version) | self.policy_layout
+        policy: Any = self.policy_class(
+            self.observation_space, self.action_space, self.lr_schedule, **self._policy_arguments()
+        )
+        self.policy = policy.to(self.device)
+        # A user's subclass may fix some of these itself, and would then get them twice.
+        if self.policy_class in self.policy_aliases.values():
+            self.policy_layout = {
+                name: value
+                for name, value in policy._get_constructor_parameters().items()
+                if name not in from_model and (name in ("net_arch", "rnn_type") or isinstance(value, int | str))
+            }
+
+    def _make_buffer(self, buffer_size: int, n_envs: int) -> EpisodeBuffer:
+        buffer_class: Any = self.replay_buffer_class or self._buffer_class
+        self._check_keywords("replay_buffer_kwargs", buffer_class, [*self._buffer_arguments(), "buffer_size", "n_envs"])
+        arguments = self._buffer_arguments() | self.replay_buffer_kwargs
+        return buffer_class(buffer_size, self.observation_space, self.action_space, n_envs=n_envs, **arguments)
+
+    def _apply_setting(self, name: str, before: Any) -> None:
+        value = getattr(self, name)
+        if name in _STORAGE_SETTINGS and value != before:
+            if self.replay_buffer.size() > 0:
+                raise ValueError(f"{name} cannot change while the replay buffer holds transitions. Reset the buffer first.")
+            self.replay_buffer = self._make_buffer(self.buffer_size, self.n_envs)
+        super()._apply_setting(name, before)
+        if name in self._buffer_arguments() and name not in _STORAGE_SETTINGS:
+            setattr(self.replay_buffer, name, getattr(self, name))
+        if name in self.policy.controller.coefficients() and value != before:
+            self.policy.controller.coefficients()[name].start(value)
+            setattr(self.policy, name, value)
+        if name in ("record_update", "compile_update", "device"):
+            self._runner = accelerate(self.policy, self.record_update, self.compile_update)
+        # SB3's own settings reach the losses only through the batch, so changing them need not slow training.
+        if name not in self._sb3_settings:
+            self._objectives = self._make_objectives()
+            self._runner.forget()
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "policy.optimizer"], []
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_acting", "_updating", "_descent", "_compiled"]
+        return [*super()._excluded_save_params(), "_runner", "_objectives"]
 
-    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
-        super().set_env(env, force_reset)
-        self.replay_buffer.cut_episodes()
+    def save_replay_buffer(self, path: PathOrFile) -> None:
+        """Save the filled part of the replay buffer, as an ``.npz`` archive whatever the file's suffix."""
+        save_buffer(self.replay_buffer, path)
 
-    def learn(
-        self: SelfAlgorithm,
-        total_timesteps: float,
-        callback: MaybeCallback = None,
-        log_interval: int = 4,
-        tb_log_name: str | None = None,
-        reset_num_timesteps: bool = True,
-        progress_bar: bool = False,
-    ) -> SelfAlgorithm:
-        """Train as any SB3 algorithm does. ``tb_log_name`` defaults to the algorithm's name."""
-        steps = math.ceil(checks.number()("total_timesteps", total_timesteps))
-        name = tb_log_name or self.algorithm_name
-        return super().learn(steps, callback, log_interval, name, reset_num_timesteps, progress_bar)
+    def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
+        """Replace the replay buffer with a saved one, which keeps its size, as in SB3.
 
-    def _setup_learn(
-        self,
-        total_timesteps: int,
-        callback: MaybeCallback = None,
-        reset_num_timesteps: bool = True,
-        tb_log_name: str = "run",
-        progress_bar: bool = False,
-    ) -> tuple[int, BaseCallback]:
-        if self.env is None:
-            raise ValueError("The model has no env to learn from. Pass env= to load, or call set_env.")
-        if self.replay_buffer.n_envs != self.n_envs:
-            raise ValueError(
-                f"The replay buffer was filled by {self.replay_buffer.n_envs} env(s), but the model has {self.n_envs}. "
-                "Load the model with the same number of envs."
-            )
-        if isinstance(self.action_noise, VectorizedActionNoise) and self.action_noise.n_envs != self.n_envs:
-            self.action_noise = self.action_noise.base_noise
-        reserve(self.replay_buffer, total_timesteps)
-        keep_temporaries_on_heap()
-        if reset_num_timesteps or self._last_obs is None or self._pending_state is not None:
-            # A stopped run has stepped the env past _last_obs, so it too needs SB3 to reset the env.
-            self._last_obs = None
-            self._forget_episodes()
-        if reset_num_timesteps:
-            self._current_progress_remaining = 1.0
-        # With this flag set, SB3 would mark the buffer's last transition as terminal.
-        optimize_memory_usage, self.optimize_memory_usage = self.optimize_memory_usage, False
-        try:
-            result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
-        finally:
-            self.optimize_memory_usage = optimize_memory_usage
-        self._look_at_env()
-        return result
-
-    def _forget_episodes(self) -> None:
-        """Start every env's state afresh, and keep what comes next apart from what is stored."""
-        self._last_state, self._pending_state = self.policy.initial_state(self.n_envs), None
-        self.replay_buffer.cut_episodes()
-
-    def _look_at_env(self) -> None:
-        """Check the observation that learning starts from, and read its action masks."""
-        assert self.env is not None
-        check_observation(self.policy.layout, self._last_obs, self.num_timesteps)
-        self._last_masks = read_masks(self.env) if has_masks(self.env) else None
-
-    def _sample_action(
-        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
-    ) -> tuple[np.ndarray, np.ndarray]:
-        assert self._last_state is not None
-        policy = self.policy
-        masks = None if self._last_masks is None else policy.to_tensor(self._last_masks)
-        # The policy runs during warm-up too, so that the stored states follow the episode.
-        with th.no_grad():
-            observation = policy.obs_to_tensor(self._last_obs)[0]
-            chosen, state = self._acting(
-                policy.step, (observation, tuple(map(policy.to_tensor, self._last_state)), False, masks)
-            )
-        actions = self._random_actions(n_envs) if self.num_timesteps < learning_starts else chosen.cpu().numpy().copy()
-        if action_noise is not None:
-            noise = action_noise()
-            noise = noise.reshape(n_envs if isinstance(action_noise, VectorizedActionNoise) else 1, -1)
-            actions = (actions + noise).clip(-1, 1).astype(np.float32)
-        self._pending_state = policy.with_action(tuple(part.cpu().numpy().copy() for part in state), actions)
-        return policy.to_env_actions(actions), actions
-
-    def _random_actions(self, n_envs: int) -> np.ndarray:
-        scores = np.random.random((n_envs, self.policy.action_size))
-        if not self.policy.discrete:
-            return (2 * scores - 1).astype(np.float32)
-        return (scores if self._last_masks is None else scores + self._last_masks).argmax(1)
-
-    def _store_transition(
-        self,
-        replay_buffer: ReplayBuffer,
-        buffer_action: np.ndarray,
-        new_obs: Any,
-        reward: np.ndarray,
-        dones: np.ndarray,
-        infos: list[dict[str, Any]],
-    ) -> None:
-        assert self.env is not None and self._pending_state is not None
-        normalizer = self._vec_normalize_env
-        raw_obs = self._last_obs if normalizer is None else self._last_original_obs
-        raw_new_obs = new_obs if normalizer is None else normalizer.get_original_obs()
-        raw_reward = reward if normalizer is None else normalizer.get_original_reward()
-        check_observation(self.policy.layout, raw_new_obs, self.num_timesteps)
-        check_rewards(raw_reward, self.num_timesteps)
-        masks = None if self._last_masks is None else read_masks(self.env)
-        next_obs, next_masks, state = raw_new_obs, masks, self._pending_state
-        if dones.any():
-            next_obs = self._with_final_observations(raw_new_obs, dones, infos)
-            # The env has been reset, so the legal actions at the episode's last observation are unknown.
-            next_masks = None if masks is None else masks & ~dones.astype(bool)[:, None]
-            state = self.policy.restart(state, dones.astype(bool))
-        assert isinstance(replay_buffer, EpisodeBuffer)
-        replay_buffer.add(
-            raw_obs,
-            next_obs,
-            buffer_action,
-            raw_reward,
-            dones,
-            infos,
-            state=self._last_state,
-            next_state=self._pending_state,
-            action_masks=self._last_masks,
-            next_action_masks=next_masks,
-        )
-        self._last_obs, self._last_original_obs, self._last_episode_starts = new_obs, raw_new_obs, dones
-        self._last_state, self._last_masks, self._pending_state = state, masks, None
-
-    def _with_final_observations(self, new_obs: Any, dones: np.ndarray, infos: list[dict[str, Any]]) -> Any:
-        """``new_obs``, with the last observation of each episode that ended in place of the next one's first."""
-        layout = self.policy.layout
-        batch = {key: part.copy() for key, part in layout.batch(new_obs)[0].items()}
-        for index in np.flatnonzero(dones):
-            final = infos[index].get("terminal_observation")
-            if final is not None:
-                if self._vec_normalize_env is not None:
-                    final = self._vec_normalize_env.unnormalize_obs(final)
-                for key, part in layout.batch(final)[0].items():
-                    batch[key][index] = part[0]
-        observation = join(batch, self.observation_space)
-        check_observation(layout, observation, self.num_timesteps)
-        return observation
+        :param truncate_last_traj: Cut the saved buffer's open episodes. With ``False`` one goes on if the env's
+            next observation is the one that it ended with.
+        """
+        buffer = load_buffer(path, self._make_buffer)
+        if (needed := buffer.largest_option() + 1) > getattr(self, "n_options", 0):
+            raise ValueError(f"The buffer in {path} holds {needed} options. Load it into a model with n_options={needed}.")
+        self.replay_buffer = buffer
+        if not truncate_last_traj:
+            buffer.reopen_episodes()
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
-        """Take gradient steps. The host waits for the device once, after the last."""
+        """Take gradient steps. The host waits for the device only after the last."""
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
-        normalizer = self._vec_normalize_env
-        update_normalizer = normalizer is None or not normalizer.norm_obs
-        rows = []
+        metrics: dict[tuple[str, ...], list[Tensor]] = defaultdict(list)
         for _ in range(gradient_steps):
-            arguments = self._prepare(self._sample_batch(batch_size or self.batch_size, normalizer), update_normalizer)
-            gradients = self._differentiate(arguments)
-            self._descent.step(gradients, self.max_grad_norm)
+            arguments = self._prepare_update(batch_size or self.batch_size)
+            names, values = self._runner.update(self._losses, *arguments, max_grad_norm=self.max_grad_norm)
+            metrics[names].append(values)
             self._n_updates += 1
+            self.policy.upkeep.after_step()
             if self._n_updates % self.target_update_interval == 0:
-                self._update_targets()
-            rows.append(gradients.metrics.clone())
-        if rows:
+                self.policy.upkeep.update_targets(self.tau)
+        for names, rows in metrics.items():
             means = rows[0] if len(rows) == 1 else th.stack(rows).mean(0)
-            self._record_training(dict(zip(gradients.metric_names, means.tolist(), strict=True)))
+            self._record_training(dict(zip(names, means.tolist(), strict=True)))
 
-    def _update_targets(self) -> None:
-        self.policy.update_targets(self.tau)
+    def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
+        """Sample a batch, and return the arguments of :meth:`_losses`."""
+        return (self.replay_buffer.sample(batch_size, self._vec_normalize_env),)
 
-    def _differentiate(self, arguments: tuple[Any, ...]) -> Gradients:
-        def eager(*arguments: Any) -> Gradients:
-            return differentiate(self.policy, *self._losses(*arguments))
+    def _normalizes_observations(self) -> bool:
+        """Whether the policy has to, because no ``VecNormalize`` does."""
+        return self._vec_normalize_env is None or not self._vec_normalize_env.norm_obs
 
-        if self.compile_update and (gradients := self._compiled.differentiate(self._losses, arguments)) is not None:
-            return gradients
-        # A user's subclass may make the losses depend on anything.
-        if not type(self).__module__.startswith("sb3_options."):
-            return eager(*arguments)
-        return self._updating(eager, arguments, [getattr(self, name) for name in self._loss_settings])
+    def _losses(self, samples: Any) -> tuple[Tensor, dict[str, Tensor]]:
+        """The sum of the objectives, and the scalars to log."""
+        batch = self._perceive(samples)
+        self.policy.controller.reward_scale.update(batch.rewards, batch.mask)
+        first, *others = (objective(batch) for objective in self._objectives)
+        metrics = {name: value for loss in (first, *others) for name, value in loss.metrics.items()}
+        return sum((loss.value for loss in others), first.value), metrics
 
     def _record_training(self, metrics: dict[str, float]) -> None:
         if bad := [f"{name} is {value}" for name, value in metrics.items() if not math.isfinite(value)]:
@@ -247,22 +193,3 @@ class StatefulAlgorithm(ConfiguredAlgorithm):
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         for name, value in metrics.items():
             self.logger.record(f"train/{name}", value)
-
-    def predict(  # type: ignore[override]
-        self,
-        observation: Any,
-        state: State | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-        action_masks: np.ndarray | None = None,
-    ) -> tuple[np.ndarray, State]:
-        """Choose an action. Nothing in the model changes: pass the returned state to the next call.
-
-        :param observation: One observation, or one per env.
-        :param state: What the last call returned; ``None`` at the start.
-        :param episode_start: For each env, whether its episode starts here, which resets its state.
-        :param deterministic: Take the likeliest choice instead of drawing one.
-        :param action_masks: For each env and discrete action, whether the action is legal.
-        :return: The action and the next state.
-        """
-        return self.policy.predict(observation, state, episode_start, deterministic, action_masks)

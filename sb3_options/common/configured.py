@@ -1,141 +1,131 @@
-"""The base that checks an algorithm's settings, builds its parts, and saves and loads them."""
+"""Checking an algorithm's settings, applying those that are assigned later, and saving and loading it."""
 
+import inspect
 import json
-import math
 import zipfile
+from collections import deque
 from collections.abc import Iterable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.base_class import maybe_make_env
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.utils import get_device
 
-from sb3_options.common import settings
-from sb3_options.common.policy import StatefulPolicy
-from sb3_options.replay.files import load_buffer, save_buffer
-from sb3_options.replay.ring import EpisodeBuffer
+from sb3_options.common import migrations, settings
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile, atomic_write, check_version, find_file
 from sb3_options.support.spaces import check_spaces
 
-FORMAT_VERSION = 1
-
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ConfiguredAlgorithm")
 
 
-class ConfiguredAlgorithm(OffPolicyAlgorithm):
-    """Settings are checked in ``_setup_model``, which both the constructor and ``load`` pass through."""
+class ConfiguredAlgorithm(BaseAlgorithm):
+    """Goes before an on-policy or off-policy SB3 base class, in a class whose constructor declares its settings.
 
-    #: A rule for each setting, by the name of its attribute.
-    _rules: ClassVar[dict[str, checks.Rule]] = settings.RULES
-    #: The algorithm's settings that its policy is built with.
-    _policy_settings: ClassVar[tuple[str, ...]] = ("ent_coef",)
-    #: The settings that shape the saved weights, which ``load`` therefore cannot change.
-    _structural_settings: ClassVar[tuple[str, ...]] = ()
-    _buffer_class: ClassVar[type[EpisodeBuffer]]
+    That constructor passes ``locals()`` to :meth:`_configure`. The settings are checked there, again in ``_setup_model``,
+    which ``load`` passes through too, and whenever one is assigned.
+    """
 
-    policy: StatefulPolicy
-    replay_buffer: EpisodeBuffer
+    #: Whether the model's parts exist. From then on, assigning a setting has to reach them.
+    _built = False
 
-    def __init__(
-        self,
-        policy: str | type[StatefulPolicy],
-        env: GymEnv | str | None,
-        *,
-        ent_coef: float | str,
-        target_entropy: float | str,
-        target_update_interval: int,
-        max_grad_norm: float | None,
-        compile_update: bool,
-        **kwargs: Any,
-    ) -> None:
+    def __init_subclass__(cls) -> None:
+        # A constructor of ours that passes arguments on shows them in ``help`` all the same.
+        constructor: Any = vars(cls).get("__init__")
+        if constructor and cls.__module__.startswith("sb3_options."):
+            shown = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD), *settings.parameters(cls).values()]
+            constructor.__signature__ = inspect.Signature(shown)
+
+    def _configure(self, arguments: dict[str, Any], **for_sb3: Any) -> None:
+        """Run SB3's constructor with the arguments that it takes and ``for_sb3``, keep the others, and build the model."""
+        declared = settings.declared(type(self))
+        values = {name: declared[name].rule(name, value) for name, value in arguments.items() if name in declared}
+        policy, env = arguments["policy"], arguments["env"]
         if isinstance(policy, str):
             checks.check_names("policy", [policy], self.policy_aliases)
-        # SB3's constructor acts on these before _setup_model could check them.
-        settings.check_device(kwargs["device"])
-        for name in ("verbose", "use_sde"):
-            settings.RULES[name](name, kwargs[name])
         if env is not None:
-            env = maybe_make_env(env, kwargs["verbose"])
+            env = maybe_make_env(env, values["verbose"])
             check_spaces(env.observation_space, env.action_space)
             if isinstance(env.observation_space, spaces.Dict) and str(policy).startswith(("Mlp", "Cnn")):
                 raise ValueError(f"A Dict observation space needs 'MultiInput{str(policy)[3:]}', not '{policy}'.")
-        super().__init__(policy, env, support_multi_env=True, sde_support=False, **kwargs)  # type: ignore[arg-type]
-        self.ent_coef = ent_coef
-        self.target_entropy = target_entropy
-        self.target_update_interval = target_update_interval
-        self.max_grad_norm = max_grad_norm
-        self.compile_update = compile_update
+        constructor = super().__init__
+        for_sb3 |= {name: values.pop(name) for name in inspect.signature(constructor).parameters if name in values}
+        constructor(policy, env, **for_sb3)
+        vars(self).update(values)
         #: The policy's sizes and switches, defaults included, so that a saved model outlives a change of default.
         self.policy_layout: dict[str, Any] = {}
-        self.format_version = FORMAT_VERSION
+        self.format_version = migrations.FORMAT_VERSION
         self.algorithm_name = self._public_name()
+        if arguments["_init_setup_model"]:
+            self._setup_model()
 
     @classmethod
     def _public_name(cls) -> str:
         """The name of our class that this one is, or that a user derived it from."""
-        return next(base.__name__ for base in cls.__mro__ if base.__module__.startswith("sb3_options."))
+        ours = (base for base in cls.__mro__ if base.__module__.startswith("sb3_options.") and base is not ConfiguredAlgorithm)
+        return next(ours, cls).__name__
 
-    def _check_settings(self) -> None:
-        """Check each setting, then their combinations."""
-        for name, rule in self._rules.items():
-            setattr(self, name, rule(name.lstrip("_"), getattr(self, name)))
-        settings.check_action_noise(self.action_noise, self.action_space)
-        settings.check_buffer_class(self.replay_buffer_class or self._buffer_class, self._buffer_class)
-        settings.check_target("target_entropy", self.target_entropy, "ent_coef", self.ent_coef)
-        if isinstance(self.action_space, spaces.Discrete) and not isinstance(self.target_entropy, str):
-            checks.number(0, math.log(self.action_space.n))("target_entropy", self.target_entropy)
-        if self.n_envs > 1 and self.train_freq[1] == "episode":  # type: ignore[index]
-            raise ValueError(f"train_freq={self.train_freq} needs a single env, not {self.n_envs}. Count it in steps.")
-        expected = self.policy_aliases["MlpPolicy"]
-        if not (isinstance(self.policy_class, type) and issubclass(self.policy_class, expected)):
-            raise checks.refuse("policy", self.policy_class, f"a policy's name or a subclass of {expected.__name__}")
-        self._check_keywords("policy_kwargs", self.policy_class, [*self._policy_settings, "lr_schedule"])
+    @property
+    def stats_window_size(self) -> int:
+        return self._stats_window_size
 
-    def _check_keywords(self, name: str, target: type, supplied: list[str]) -> None:
-        supplied = [*supplied, "observation_space", "action_space"]
-        for key in getattr(self, name):
-            if key in supplied:
-                raise ValueError(f"'{key}' does not belong in {name}: {type(self).__name__} sets it from its own arguments.")
-        checks.check_names(f"{name} key", getattr(self, name), set(checks.argument_names(target)) - set(supplied))
-
-    def _policy_arguments(self) -> dict[str, Any]:
-        return self.policy_kwargs | self.policy_layout | {name: getattr(self, name) for name in self._policy_settings}
-
-    def _buffer_settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("device", "optimize_memory_usage", "n_steps", "gamma")}
-
-    def _make_buffer(self, buffer_size: int, n_envs: int) -> EpisodeBuffer:
-        buffer_class: Any = self.replay_buffer_class or self._buffer_class
-        arguments = {**self._buffer_settings(), **self.replay_buffer_kwargs}
-        return buffer_class(buffer_size, self.observation_space, self.action_space, n_envs=n_envs, **arguments)
+    @stats_window_size.setter
+    def stats_window_size(self, size: int) -> None:
+        self._stats_window_size = size
+        for name in ("ep_info_buffer", "ep_success_buffer"):
+            if (recent := getattr(self, name)) is not None:
+                setattr(self, name, deque(recent, maxlen=size))
 
     def _setup_model(self) -> None:
         if not hasattr(self, "observation_space"):
             raise ValueError("env=None leaves the spaces unknown. Pass an env or its id.")
+        self._built = False
+        for name, setting in settings.declared(type(self)).items():
+            setattr(self, name, setting.rule(name, getattr(self, name)))
         self._check_settings()
-        self._convert_train_freq()
-        self._setup_lr_schedule()
-        self.set_random_seed(self.seed)
-        arguments = self._policy_arguments()
-        policy: Any = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **arguments)
-        self.policy = policy.to(self.device)
-        # A user's subclass may fix some of these itself, and would then get them twice.
-        if self.policy_class in self.policy_aliases.values():
-            self.policy_layout = {
-                name: value
-                for name, value in policy._get_constructor_parameters().items()
-                if name not in self._policy_settings and (name in ("net_arch", "rnn_type") or isinstance(value, int | str))
-            }
-        supplied = [*self._buffer_settings(), "buffer_size", "n_envs"]
-        self._check_keywords("replay_buffer_kwargs", self.replay_buffer_class or self._buffer_class, supplied)
-        if self.replay_buffer is None:
-            self.replay_buffer = self._make_buffer(self.buffer_size, self.n_envs)
+        self._build_model()
+        self.format_version, self._built = migrations.FORMAT_VERSION, True
 
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer"], []
+    def _check_settings(self) -> None:
+        """Refuse settings that are valid alone, but not together or with these spaces."""
+
+    def _build_model(self) -> None:
+        """Make the policy and the buffer."""
+        super()._setup_model()  # type: ignore[safe-super]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setting = settings.declared(type(self)).get(name) if self._built else None
+        if setting is None or value is (before := getattr(self, name)):
+            return super().__setattr__(name, value)
+        value = setting.rule(name, value)
+        if settings.FIXED in setting.traits and value != before:
+            raise ValueError(
+                f"{name} shapes the model's weights, so it cannot change. Build a new model with {name}={value!r}."
+            )
+        super().__setattr__(name, value)
+        try:
+            self._check_settings()
+            self._apply_setting(name, before)
+        except ValueError:
+            super().__setattr__(name, before)
+            raise
+
+    def _apply_setting(self, name: str, before: Any) -> None:
+        """Pass an assigned setting on to the parts that were built with it, or raise ``ValueError``."""
+        if name == "learning_rate":
+            self._setup_lr_schedule()
+        elif name == "seed":
+            self.set_random_seed(self.seed)
+        elif name == "device":
+            vars(self)["device"] = get_device(self.device)
+            self.policy.to(self.device)
+            # Loading moves an optimiser's state to where its parameters are.
+            self.policy.optimizer.load_state_dict(self.policy.optimizer.state_dict())
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_built"]
 
     def save(self, path: PathOrFile, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """Save the model as SB3 does. An existing file is replaced only by a whole one."""
@@ -155,37 +145,25 @@ class ConfiguredAlgorithm(OffPolicyAlgorithm):
     ) -> SelfAlgorithm:
         """Load a model as SB3 does. ``kwargs`` replace saved settings, and are checked as the constructor's are."""
         checks.check_names(f"{cls.__name__} setting", kwargs, set(checks.argument_names(cls)) - {"policy", "env"})
-        settings.check_device(device)
         source = find_file(path, ".zip")
         saved = read_model_data(source)
         if saved["algorithm_name"] != cls._public_name():
             raise ValueError(f"{path} holds a {saved['algorithm_name']} model. Use {saved['algorithm_name']}.load.")
-        for name in cls._structural_settings:
-            if kwargs.get(name, saved[name]) != saved[name]:
+        # SB3 itself compares policy_kwargs, which the JSON does not hold as they were given.
+        for name in set(settings.names_with(settings.FIXED, cls)) & set(kwargs) - {"policy_kwargs"}:
+            if kwargs[name] != saved[name]:
                 raise ValueError(
                     f"{name}={kwargs[name]!r} does not fit weights saved with {name}={saved[name]}. Leave it out."
                 )
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")
+        kwargs = migrations.added_settings(saved["algorithm_name"], saved["format_version"]) | kwargs
         if "policy_kwargs" in (custom_objects or {}):
             custom_objects = {"policy_layout": {}, **(custom_objects or {})}
         if env is not None and getattr(env, "num_envs", 1) != saved["n_envs"]:
             force_reset = True
+        device = settings.declared(cls)["device"].rule("device", device)
         return super().load(source, env, device, custom_objects, print_system_info, force_reset, **kwargs)
-
-    def save_replay_buffer(self, path: PathOrFile) -> None:
-        """Save the filled part of the replay buffer, as an ``.npz`` archive whatever the file's suffix."""
-        save_buffer(self.replay_buffer, path)
-
-    def load_replay_buffer(self, path: PathOrFile, truncate_last_traj: bool = True) -> None:
-        """Replace the replay buffer with a saved one, which keeps its size, as in SB3.
-
-        :param truncate_last_traj: Cut the saved buffer's open episodes. With ``False`` one goes on if the env's
-            next observation is the one that it ended with.
-        """
-        self.replay_buffer = load_buffer(path, self._make_buffer)
-        if not truncate_last_traj:
-            self.replay_buffer.reopen_episodes()
 
 
 def read_model_data(source: Any) -> dict[str, Any]:
@@ -197,5 +175,5 @@ def read_model_data(source: Any) -> dict[str, Any]:
             data = json.loads(archive.read("data"))
     except (zipfile.BadZipFile, EOFError, KeyError) as error:
         raise ValueError(f"{source} is truncated, damaged or not a saved model ({error}). Use another copy.") from error
-    check_version("model", data.get("format_version"), FORMAT_VERSION, source)
+    check_version("model", data.get("format_version"), migrations.FORMAT_VERSION, source)
     return data

@@ -1,6 +1,5 @@
-"""The base of policies that carry a state, such as an option or a memory, from one step to the next."""
+"""A policy is an encoder, an optional belief and a controller. It carries their state from one step to the next."""
 
-import copy
 import pickle
 from abc import abstractmethod
 from typing import Any, ClassVar, TypeVar
@@ -9,35 +8,32 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_device
 from torch import Tensor, nn
 
-from sb3_options.networks.coefficient import Coefficient
-from sb3_options.networks.normalization import Preprocessor, RewardScale
+from sb3_options.common import migrations
+from sb3_options.common.upkeep import Upkeep, make_optimizer
+from sb3_options.networks.beliefs import Belief
+from sb3_options.networks.controllers import Controller, Layers
+from sb3_options.networks.encoder import Encoder, choose_extractor
+from sb3_options.networks.heads import make_head
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile, atomic_write, check_version, find_file
 from sb3_options.support.masks import ambient_masks, check_masks
-from sb3_options.support.spaces import ObservationLayout, TensorObservation, action_size, check_spaces, join, parts
-
-FORMAT_VERSION = 1
+from sb3_options.support.spaces import ObservationLayout, TensorObservation, check_spaces, join, parts
 
 State = tuple[np.ndarray, ...]
 TensorState = tuple[Tensor, ...]
 SelfPolicy = TypeVar("SelfPolicy", bound="StatefulPolicy")
 
-#: Critics predict values in units of this many typical rewards, which keeps their outputs near 1.
-_VALUE_UNIT = 10.0
-#: SB3's extractors that send images through the Nature CNN.
-_NATURE_EXTRACTORS = (NatureCNN, CombinedExtractor)
-#: The smallest image that the Nature CNN's three convolutions fit.
-_SMALLEST_IMAGE = 36
-
 
 class StatefulPolicy(BasePolicy):
-    """Preprocessing, ``predict``, the optimiser and saving, around a subclass's :meth:`step`.
+    """Acting, ``predict`` and saving, around the parts that a subclass adds in :meth:`_build_parts`.
+
+    Its state is the controller's, followed by the belief's. The parts' networks can be read as attributes of the policy,
+    such as ``policy.actor`` and ``policy.features_extractor``.
 
     :param activation_fn: The activation of hidden layers.
     :param features_extractor_class: By default the policy's name and the observation space decide.
@@ -54,10 +50,16 @@ class StatefulPolicy(BasePolicy):
     #: The features extractor for a simple space. ``None`` chooses by the space.
     default_extractor: ClassVar[type[BaseFeaturesExtractor] | None] = FlattenExtractor
 
+    net_arch: dict[str, list[int]]
+    encoder: Encoder
+    belief: Belief | None
+    controller: Controller
+
     def __init__(
         self,
         observation_space: spaces.Space,
         action_space: spaces.Space,
+        lr_schedule: Schedule,
         activation_fn: type[nn.Module] = nn.ReLU,
         features_extractor_class: type[BaseFeaturesExtractor] | None = None,
         features_extractor_kwargs: dict[str, Any] | None = None,
@@ -69,6 +71,11 @@ class StatefulPolicy(BasePolicy):
         optimizer_kwargs: dict[str, Any] | None = None,
     ) -> None:
         check_spaces(observation_space, action_space)
+        if th.get_default_dtype() != th.float32:
+            raise ValueError(
+                f"Torch's default dtype is {th.get_default_dtype()}, but these networks and buffers are float32. "
+                "Call torch.set_default_dtype(torch.float32) first."
+            )
         layout = ObservationLayout(observation_space)
         for name, value, base in (
             ("activation_fn", activation_fn, nn.Module),
@@ -79,7 +86,7 @@ class StatefulPolicy(BasePolicy):
                 raise checks.refuse(name, value, f"a subclass of {base.__module__}.{base.__name__}")
         if list(activation_fn().parameters()):
             raise checks.refuse("activation_fn", activation_fn, "free of parameters, which twin critics would share")
-        features_extractor_class = features_extractor_class or self._choose_extractor(layout)
+        features_extractor_class = features_extractor_class or choose_extractor(layout, self.default_extractor)
         checks.check_call("features_extractor_kwargs", features_extractor_kwargs, features_extractor_class)
         checks.check_call("optimizer_kwargs", optimizer_kwargs, optimizer_class)
         super().__init__(
@@ -92,101 +99,69 @@ class StatefulPolicy(BasePolicy):
             optimizer_kwargs=optimizer_kwargs,
             squash_output=isinstance(action_space, spaces.Box),
         )
-        self.layout = layout
-        self.activation_fn = activation_fn
+        # SB3's placeholder would hide the encoder's.
+        del self.features_extractor
+        self.layout, self.head, self.activation_fn = layout, make_head(action_space), activation_fn
         self.normalize_observations = checks.flag("normalize_observations", normalize_observations)
         self.layer_norm = checks.flag("layer_norm", layer_norm)
-        self.n_critics = checks.whole(1)("n_critics", n_critics)
-        self.discrete = isinstance(action_space, spaces.Discrete)
-        self.action_size = action_size(action_space)
-        nature_cnn = features_extractor_class in _NATURE_EXTRACTORS
-        self.preprocessor = Preprocessor(layout, normalize_images, normalize_observations, channels_last=nature_cnn)
-        self.reward_scale = RewardScale()
-        self._mode_dependent: list[nn.Module] = []
-        self._target_pairs: list[tuple[nn.Module, nn.Module]] = []
+        self.n_critics = checks.whole(1, 100)("n_critics", n_critics)
+        extractor = (features_extractor_class, self.features_extractor_kwargs)
+        self.encoder = Encoder(layout, *extractor, self.normalize_images, self.normalize_observations)
+        self.belief = None
+        self._build_parts()
+        self.optimizer = make_optimizer(self, optimizer_class, self.optimizer_kwargs, lr_schedule(1))
+        self.upkeep = Upkeep(self)
+        self.register_load_state_dict_pre_hook(migrations.rename_weights)
 
-    def _choose_extractor(self, layout: ObservationLayout) -> type[BaseFeaturesExtractor]:
-        space = layout.extractor_space()
-        if isinstance(space, spaces.Dict):
-            return CombinedExtractor
-        return self.default_extractor or (NatureCNN if is_image_space(space) else FlattenExtractor)
+    @abstractmethod
+    def _build_parts(self) -> None:
+        """Add the controller, any belief, and any other network that is to be trained and saved."""
 
-    def make_features_extractor(self) -> BaseFeaturesExtractor:
-        space = self.layout.extractor_space()
-        if self.features_extractor_class in _NATURE_EXTRACTORS:
-            for key, part in parts(space).items():
-                image = is_image_space(part, normalized_image=not self.normalize_images)
-                if not image and self.features_extractor_class is NatureCNN:
-                    raise ValueError(f"A CNN policy needs uint8 images, not {part}. Use MlpPolicy or MultiInputPolicy.")
-                if image and min(part.shape[1:]) < _SMALLEST_IMAGE:
-                    raise ValueError(
-                        f"The image '{key}' of shape {part.shape} is too small for the Nature CNN, which needs "
-                        f"{_SMALLEST_IMAGE} pixels a side. Use gymnasium.wrappers.ResizeObservation or FlattenObservation."
-                    )
-        extractor = self.features_extractor_class(space, **self.features_extractor_kwargs)
-        if type(extractor) is not FlattenExtractor:
-            self._mode_dependent.append(extractor)
-        return extractor
+    def _layers(self) -> Layers:
+        return Layers(self.net_arch, self.activation_fn, self.n_critics, self.layer_norm)
 
-    def _make_target(self, network: nn.Module) -> Any:
-        """A copy of ``network`` that :meth:`update_targets` moves toward it."""
-        target = copy.deepcopy(network).requires_grad_(False).eval()
-        self._target_pairs.append((network, target))
-        return target
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or (part := migrations.part_holding(self, name)) is None:
+                raise
+            return getattr(self._modules[part], name)
 
-    def _finish(self, lr_schedule: Schedule) -> None:
-        """Make the one optimiser, once every network exists."""
-        self._coefficients = [module for module in self.modules() if isinstance(module, Coefficient)]
-        multipliers = {id(coefficient.log_value): coefficient.log_value for coefficient in self._coefficients}
-        self.network_parameters = [p for p in self.parameters() if p.requires_grad and id(p) not in multipliers]
-        options = dict(self.optimizer_kwargs)
-        if self.optimizer_class in (th.optim.Adam, th.optim.AdamW) and not options.get("foreach"):
-            options.setdefault("fused", True)
-        groups: Any = [{"params": self.network_parameters}, {"params": list(multipliers.values()), "weight_decay": 0.0}]
-        self.optimizer = self.optimizer_class(groups, lr=lr_schedule(1), **options)  # type: ignore[call-arg]
-        self._target_parameters = {
-            target: (list(target.parameters()), list(online.parameters())) for online, target in self._target_pairs
-        }
-        self._target_pairs = [pair for pair in self._target_pairs if list(pair[0].buffers())]
-
-    @th.no_grad()
-    def update_targets(self, tau: float, leave_out: nn.Module | None = None) -> None:
-        """Move the target networks a fraction ``tau`` of the way. Buffers, such as BatchNorm's, are copied."""
-        for target, (own, followed) in self._target_parameters.items():
-            if own and target is not leave_out:
-                th._foreach_lerp_(own, followed, tau)  # type: ignore[arg-type]
-        for online, target in self._target_pairs:
-            for source, copied in zip(online.buffers(), target.buffers(), strict=True):
-                copied.copy_(source)
-
-    def project_coefficients(self) -> None:
-        """Keep the tuned coefficients within their bounds."""
-        for coefficient in self._coefficients:
-            coefficient.project(self.reward_scale)
-
-    def value_unit(self, reward_scale: Tensor | None = None) -> Tensor:
-        """The return that a critic's output of 1 stands for. Pass the reward scale if it is at hand."""
-        return (self.reward_scale() if reward_scale is None else reward_scale) * _VALUE_UNIT
+    @property
+    def network_parameters(self) -> list[Tensor]:
+        """The optimiser's parameters, but for the tuned coefficients."""
+        return self.upkeep.network_parameters
 
     def set_training_mode(self, mode: bool) -> None:
-        # SB3 calls this twice a step. Few modules depend on the mode, so only those are told.
         self.training = mode
-        for module in self._mode_dependent:
-            module.train(mode)
+        self.upkeep.set_training_mode(mode)
 
-    @abstractmethod
     def initial_state(self, n_envs: int) -> State:
         """The state at an episode's start: arrays with the env index first."""
+        return (*self.controller.initial_state(n_envs), *(() if self.belief is None else self.belief.initial_state(n_envs)))
 
-    @abstractmethod
+    def perceive(self, observation: TensorObservation, state: TensorState) -> tuple[Tensor, Tensor | None]:
+        """What the controller acts on, and the next recurrent state if there is a belief."""
+        features = self.encoder(observation)
+        return (features, None) if self.belief is None else self.belief.step(features, *state[-2:])
+
     def step(
-        self, observation: TensorObservation, state: TensorState, deterministic: bool, action_masks: Tensor | None = None
+        self,
+        observation: TensorObservation,
+        state: TensorState,
+        deterministic: bool,
+        action_masks: Tensor | None = None,
+        **controls: Any,
     ) -> tuple[Tensor, TensorState]:
         """Act once on a batch. Return the actions (scaled to [-1, 1], or indices from 0) and the next state."""
+        features, memory = self.perceive(observation, state)
+        actions, next_state = self.controller.act(features, state, deterministic, action_masks, **controls)
+        return actions, next_state if memory is None else (*next_state, memory, actions.clone())
 
     def with_action(self, state: State, actions: np.ndarray) -> State:
         """The state after executing ``actions`` instead of those that :meth:`step` chose."""
-        return state
+        return state if self.belief is None else (*state[:-1], actions)
 
     def restart(self, state: State, episode_start: np.ndarray) -> State:
         """A copy of ``state`` that is reset for the envs whose episode starts."""
@@ -222,14 +197,14 @@ class StatefulPolicy(BasePolicy):
         episode_start: np.ndarray | None,
         deterministic: bool,
         action_masks: np.ndarray | None,
-        **step_arguments: Any,
+        **controls: Any,
     ) -> tuple[np.ndarray, State]:
         tensors, tensor_state, vectorized = self._inputs(observation, state, episode_start)
         action_masks = ambient_masks() if action_masks is None else action_masks
         masks = None
         if action_masks is not None:
             masks = self.to_tensor(check_masks(action_masks, self.action_space, len(tensor_state[0])))
-        actions, next_state = self.step(tensors, tensor_state, deterministic, masks, **step_arguments)
+        actions, next_state = self.step(tensors, tensor_state, deterministic, masks, **controls)
         env_actions = self.to_env_actions(actions.cpu().numpy())
         return env_actions if vectorized else env_actions.squeeze(0), tuple(part.cpu().numpy() for part in next_state)
 
@@ -268,11 +243,7 @@ class StatefulPolicy(BasePolicy):
 
     def to_env_actions(self, actions: np.ndarray) -> np.ndarray:
         """Turn a batch of actions from :meth:`step` into what the env takes."""
-        space = self.action_space
-        if isinstance(space, spaces.Discrete):
-            return actions + space.start
-        assert isinstance(space, spaces.Box)
-        return self.unscale_action(actions.reshape(-1, *space.shape)).clip(space.low, space.high).astype(space.dtype)
+        return self.head.to_env(th.from_numpy(actions)).numpy()
 
     def forward(self, observation: TensorObservation, deterministic: bool = False) -> Tensor:
         """The actions at an episode's first step, as :meth:`step` returns them."""
@@ -291,7 +262,7 @@ class StatefulPolicy(BasePolicy):
         """Save the policy on its own. An existing file is replaced only by a whole one."""
         contents = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}
         with atomic_write(path) as file:
-            th.save({**contents, "format_version": FORMAT_VERSION}, file)
+            th.save({**contents, "format_version": migrations.FORMAT_VERSION}, file)
 
     @classmethod
     def load(cls: type[SelfPolicy], path: PathOrFile, device: th.device | str = "auto") -> SelfPolicy:
@@ -300,7 +271,9 @@ class StatefulPolicy(BasePolicy):
             saved = th.load(find_file(path, ""), map_location=get_device(device), weights_only=False)
         except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
             raise ValueError(f"{path} is truncated, damaged or not a saved policy ({error}). Use another copy.") from error
-        check_version("policy", saved.get("format_version") if isinstance(saved, dict) else None, FORMAT_VERSION, path)
-        policy = cls(**saved["data"])
+        check_version(
+            "policy", saved.get("format_version") if isinstance(saved, dict) else None, migrations.FORMAT_VERSION, path
+        )
+        policy = cls(**(migrations.added_policy_arguments(cls, saved["format_version"]) | saved["data"]))
         policy.load_state_dict(saved["state_dict"])
         return policy.to(get_device(device))

@@ -1,16 +1,71 @@
-"""Checks on the settings that all our algorithms share with SB3's."""
+"""Declaring settings. A constructor's annotations are the one declaration of its settings:
 
+    def __init__(self, ..., gamma: Fraction = 0.99, n_options: Annotated[int, checks.whole(1), FIXED] = 4)
+
+Checks, assignment, loading, checkpoints and the zoo all read them through :func:`declared`.
+"""
+
+import enum
+import functools
+import inspect
+import math
 import os
-from typing import Any
+from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.type_aliases import TrainFreq
-from stable_baselines3.her import HerReplayBuffer
+from stable_baselines3.common.type_aliases import Schedule, TrainFreq, TrainFrequencyUnit
 
 from sb3_options.support import checks
 from sb3_options.support.spaces import action_size
+
+
+class Trait(enum.Enum):
+    #: It shapes the weights, so it cannot change once a model is built.
+    FIXED = enum.auto()
+    #: It does not change what is learnt, so a checkpoint lets it differ.
+    INCIDENTAL = enum.auto()
+    #: The policy, or the replay buffer, is built with it.
+    FOR_POLICY = enum.auto()
+    FOR_BUFFER = enum.auto()
+
+
+FIXED, INCIDENTAL, FOR_POLICY, FOR_BUFFER = Trait
+
+
+class Setting(NamedTuple):
+    default: Any
+    rule: checks.Rule
+    traits: frozenset[Trait]
+
+
+def parameters(cls: type) -> dict[str, inspect.Parameter]:
+    """A constructor's named parameters, after those that it passes on to its bases. The nearest declaration counts."""
+    found: dict[str, inspect.Parameter] = {}
+    for base in cls.__mro__:
+        if "__init__" in vars(base):
+            own = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+            found = {p.name: p for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)} | found
+            if not any(p.kind is p.VAR_KEYWORD for p in own):
+                break
+    return found
+
+
+@functools.cache
+def declared(cls: type) -> dict[str, Setting]:
+    """The settings of a class: every annotated parameter of its constructor or of a base's."""
+    found: dict[str, Setting] = {}
+    for base in reversed(cls.__mro__):
+        for name, parameter in parameters(base).items():
+            if get_origin(parameter.annotation) is Annotated:
+                _, rule, *traits = get_args(parameter.annotation)
+                found[name] = Setting(parameter.default, rule, frozenset(traits))
+    return found
+
+
+def names_with(trait: Trait, cls: type) -> list[str]:
+    return [name for name, setting in declared(cls).items() if trait in setting.traits]
 
 
 def _learning_rate(name: str, value: Any) -> Any:
@@ -19,13 +74,15 @@ def _learning_rate(name: str, value: Any) -> Any:
     return value
 
 
-def _train_freq(name: str, value: Any) -> tuple[int, str]:
+def _train_freq(name: str, value: Any) -> TrainFreq:
     if isinstance(value, TrainFreq):
-        value = (value.frequency, value.unit.value)
+        checks.whole(1)(name, value.frequency)
+        return value
     pair = value if isinstance(value, tuple | list) else (value, "step")
     if len(pair) != 2:
         raise checks.refuse(name, value, "a number of steps, or a pair such as (1, 'episode')")
-    return checks.whole(1)(name, pair[0]), checks.choice("step", "episode")(f"The unit of {name}", pair[1])
+    unit = checks.choice("step", "episode")(f"The unit of {name}", pair[1])
+    return TrainFreq(checks.whole(1)(name, pair[0]), TrainFrequencyUnit(unit))
 
 
 def _keywords(name: str, value: Any) -> dict[str, Any]:
@@ -40,68 +97,75 @@ def _path(name: str, value: Any) -> str:
     return os.fspath(value)
 
 
-def _no_gsde(default: Any) -> checks.Rule:
-    def rule(name: str, value: Any) -> Any:
-        if value != default:
-            raise ValueError(f"{name}={value!r} asks for gSDE, which is not supported. Leave it out, or use action_noise.")
-        return value
-
-    return rule
+def _verbosity(name: str, value: Any) -> int:
+    return checks.whole(0)(name, int(value) if isinstance(value, bool) else value)
 
 
-RULES: dict[str, checks.Rule] = {
-    "learning_rate": _learning_rate,
-    "buffer_size": checks.whole(1),
-    "learning_starts": checks.whole(0),
-    "batch_size": checks.whole(1),
-    "tau": checks.number(0, 1, above=True),
-    "gamma": checks.number(0, 1),
-    "train_freq": _train_freq,
-    "gradient_steps": checks.whole(-1),
-    "replay_buffer_kwargs": _keywords,
-    "optimize_memory_usage": checks.flag,
-    "n_steps": checks.whole(1),
-    "ent_coef": checks.coefficient,
-    "target_update_interval": checks.whole(1),
-    "target_entropy": checks.auto_or(checks.number(-float("inf"))),
-    "max_grad_norm": checks.optional(checks.number(above=True)),
-    "compile_update": checks.flag,
-    "use_sde": _no_gsde(False),
-    "sde_sample_freq": _no_gsde(-1),
-    "use_sde_at_warmup": _no_gsde(False),
-    "_stats_window_size": checks.whole(1),
-    "policy_kwargs": _keywords,
-    "tensorboard_log": checks.optional(_path),
-    "verbose": lambda name, value: checks.whole(0)(name, int(value) if isinstance(value, bool) else value),
-    "seed": checks.optional(checks.whole(0)),
-}
-
-
-def check_device(device: Any) -> None:
+def _device(name: str, value: Any) -> Any:
     try:
-        if device != "auto":
-            th.device(device)
+        return value if value == "auto" else th.device(value)
     except (RuntimeError, TypeError):
-        raise checks.refuse("device", device, "'auto', 'cpu', 'cuda' or another of torch's devices") from None
+        raise checks.refuse(name, value, "'auto', 'cpu', 'cuda' or another of torch's devices") from None
 
 
-def check_action_noise(noise: Any, action_space: spaces.Space) -> None:
+def _noise(name: str, value: Any) -> ActionNoise:
+    if not isinstance(value, ActionNoise):
+        raise checks.refuse(name, value, "one of stable_baselines3.common.noise's ActionNoise objects")
+    return value
+
+
+def _class(name: str, value: Any) -> type:
+    if not isinstance(value, type):
+        raise checks.refuse(name, value, "a class, or None")
+    return value
+
+
+def _no_gsde(name: str, value: Any) -> Any:
+    if value not in ((-1,) if name == "sde_sample_freq" else (False,)):
+        raise ValueError(f"{name}={value!r} asks for gSDE, which is not supported. Leave it out, or use action_noise.")
+    return value
+
+
+Flag = Annotated[bool, checks.flag]
+Count = Annotated[int, checks.whole(1)]
+Fraction = Annotated[float, checks.number(0, 1)]
+#: A loss's weight: a number of at least 0.
+Weight = Annotated[float, checks.number()]
+#: A weight in units of reward that may be tuned, and the target that it is tuned toward.
+Tunable = Annotated[float | str, checks.coefficient, FOR_POLICY]
+Target = Annotated[float | str, checks.auto_or(checks.number(-math.inf))]
+Switch = Annotated[bool, checks.flag, INCIDENTAL]
+
+LearningRate = Annotated[float | Schedule, _learning_rate]
+Steps = Annotated[int, checks.whole(0)]
+BatchSize = Annotated[int, checks.whole(1, 1_000_000)]
+Tau = Annotated[float, checks.number(0, 1, above=True)]
+Gamma = Annotated[Fraction, FOR_BUFFER]
+Horizon = Annotated[int, checks.whole(1, 10_000), FOR_BUFFER]
+TrainFrequency = Annotated[int | tuple[int, str], _train_freq]
+GradientSteps = Annotated[int, checks.whole(-1)]
+Noise = Annotated[ActionNoise | None, checks.optional(_noise)]
+BufferClass = Annotated[type | None, checks.optional(_class)]
+BufferFlag = Annotated[Flag, FOR_BUFFER]
+Keywords = Annotated[dict[str, Any] | None, _keywords]
+PolicyKeywords = Annotated[Keywords, FIXED]
+GradientNorm = Annotated[float | None, checks.optional(checks.number(above=True))]
+NoGsde = Annotated[Any, _no_gsde]
+StatsWindow = Annotated[Count, INCIDENTAL]
+LogFolder = Annotated[str | None, checks.optional(_path), INCIDENTAL]
+Verbosity = Annotated[int, _verbosity, INCIDENTAL]
+Seed = Annotated[int | None, checks.optional(checks.whole(0))]
+Device = Annotated[th.device | str, _device, INCIDENTAL]
+
+
+def check_action_noise(noise: ActionNoise | None, action_space: spaces.Space) -> None:
     if noise is None:
         return
-    if not isinstance(noise, ActionNoise):
-        raise checks.refuse("action_noise", noise, "one of stable_baselines3.common.noise's ActionNoise objects")
     if not isinstance(action_space, spaces.Box):
         raise ValueError(f"action_noise needs Box actions, not {action_space}. Leave it out.")
     size = getattr(getattr(noise, "_mu", None), "size", 1)
     if size not in (1, action_size(action_space)):
         raise ValueError(f"action_noise has {size} dimensions. Give it one per action dimension: {action_size(action_space)}.")
-
-
-def check_buffer_class(buffer_class: Any, required: type) -> None:
-    if isinstance(buffer_class, type) and issubclass(buffer_class, HerReplayBuffer):
-        raise ValueError("HER (replay_buffer_class=HerReplayBuffer) is not supported. Leave replay_buffer_class out.")
-    if not (isinstance(buffer_class, type) and issubclass(buffer_class, required)):
-        raise checks.refuse("replay_buffer_class", buffer_class, f"a subclass of {required.__module__}.{required.__name__}")
 
 
 def check_target(name: str, value: Any, coefficient_name: str, coefficient: float | str) -> None:

@@ -18,12 +18,17 @@ class Coefficient(nn.Module):
 
     def __init__(self, setting: float | str, initial: float, bounds: tuple[float, float] = (1e-6, 1e3)) -> None:
         super().__init__()
+        self.initial = initial
+        self.log_bounds = (math.log(bounds[0]), math.log(bounds[1]))
+        self.log_value = nn.Parameter(th.zeros(()))
+        self.start(setting)
+
+    def start(self, setting: float | str) -> None:
+        """Take on a setting, and begin tuning afresh if it asks for that."""
         self.fixed = None if isinstance(setting, str) else float(setting)
         self.relative = setting == "auto"
-        if isinstance(setting, str) and not self.relative:
-            initial = float(setting.removeprefix("auto_"))
-        self.log_bounds = (math.log(bounds[0]), math.log(bounds[1]))
-        self.log_value = nn.Parameter(th.tensor(math.log(initial)))
+        given = isinstance(setting, str) and setting.partition("_")[2]
+        self.log_value.data.fill_(math.log(float(given or self.initial)))
 
     @property
     def tuned(self) -> bool:
@@ -49,26 +54,3 @@ class Coefficient(nn.Module):
         elif self.tuned:
             offset = reward_scale().log()
             self.log_value.data.clamp_(offset + self.log_bounds[0], offset + self.log_bounds[1])
-
-
-class CoefficientVector(nn.Module):
-    """Several coefficients, read and tuned in one operation each. They stay their owner's, and so do their saved names."""
-
-    fixed: Tensor
-    relative: Tensor
-    absolute: Tensor
-
-    def __init__(self, *members: Coefficient) -> None:
-        super().__init__()
-        self.members = members
-        for name, values in {
-            "fixed": [member.fixed or 0.0 for member in members],
-            "relative": [member.relative for member in members],
-            "absolute": [member.tuned and not member.relative for member in members],
-        }.items():
-            self.register_buffer(name, th.tensor(values, dtype=th.float32), persistent=False)
-
-    def forward(self, reward_scale: Tensor) -> tuple[Tensor, Tensor]:
-        """The values in units of reward, without a gradient, and the logarithms that tuning moves."""
-        logs = th.stack([member.log_value if member.tuned else member.log_value.detach() for member in self.members])
-        return th.addcmul(self.fixed, logs.detach().exp(), th.addcmul(self.absolute, self.relative, reward_scale)), logs

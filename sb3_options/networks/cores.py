@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from sb3_options.networks.gru import unroll_gru
 
 
-class Memory(nn.Module):
+class RecurrentCore(nn.Module):
     """Summarises a sequence of inputs. An LSTM's state is its output and its cell, side by side.
 
     :param rnn_type: ``"gru"``, ``"lstm"``, or ``None`` for a feed-forward layer of the same width.
@@ -59,6 +59,6 @@ class Memory(nn.Module):
 
     def burn_in(self, inputs: Tensor, mask: Tensor, state: Tensor) -> Tensor:
         """The state after the steps where ``mask`` (time, batch) is true."""
-        for step, real in zip(inputs.split(1), mask.unsqueeze(-1), strict=True):
-            state = th.where(real, self(step, state)[1], state)
+        for step, valid in zip(inputs.split(1), mask.unsqueeze(-1), strict=True):
+            state = th.where(valid, self(step, state)[1], state)
         return state

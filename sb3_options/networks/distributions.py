@@ -1,6 +1,7 @@
-"""Action distributions as pure functions, so that an update can be traced and a policy exported."""
+"""Distributions over actions, as plain arithmetic so that an update can be traced and a policy exported."""
 
 import math
+from typing import NamedTuple
 
 import torch as th
 from torch import Tensor
@@ -8,17 +9,14 @@ from torch.nn import functional as F
 
 #: The logit of an illegal action. It is finite, so that its probability (0) times its logarithm is 0.
 _ILLEGAL = -1e30
+#: The lowest log-density of a stored action, per dimension (a uniform policy has -0.7). An old action can lie any distance
+#: out in a Gaussian's tail, and without a floor its entropy bonus swamps the rewards and the critics diverge.
+_LOWEST_LOG_DENSITY = -3.0
 
 
 def mask_logits(logits: Tensor, action_masks: Tensor | None) -> Tensor:
     """Make the actions where ``action_masks`` is false impossible."""
     return logits if action_masks is None else logits.masked_fill(~action_masks, _ILLEGAL)
-
-
-def masked_log_softmax(logits: Tensor, action_masks: Tensor | None) -> Tensor:
-    """Log-probabilities over the legal actions. Those of illegal ones are low enough to underflow to 0."""
-    log_probs = mask_logits(logits, action_masks).log_softmax(-1)
-    return log_probs if action_masks is None else log_probs.clamp(min=-1e4)
 
 
 def max_entropy(logits: Tensor, action_masks: Tensor | None) -> Tensor:
@@ -28,23 +26,16 @@ def max_entropy(logits: Tensor, action_masks: Tensor | None) -> Tensor:
     return action_masks.sum(-1).clamp(min=1).log()
 
 
-def entropy_surplus(nats: Tensor, target: float | str, logits: Tensor, action_masks: Tensor | None) -> Tensor:
-    """How far a discrete policy's entropy is above a target that the legal actions allow. "auto" is 30% of the most."""
-    most = max_entropy(logits, action_masks)
-    return nats - (0.3 * most if isinstance(target, str) else most.clamp(max=target))
-
-
-def choose(logits: Tensor, deterministic: bool = False, dim: int = -1) -> Tensor:
-    """The likeliest index along an axis, or one drawn from the softmax (by the Gumbel-max trick)."""
+def choose(logits: Tensor, deterministic: bool = False) -> Tensor:
+    """The likeliest index along the last axis, or one drawn from the softmax (by the Gumbel-max trick)."""
     if not deterministic:
         logits = logits - th.rand_like(logits).clamp_(min=1e-20).log_().neg_().log_()
-    return logits.argmax(dim)
+    return logits.argmax(-1)
 
 
-def gaussian_parameters(outputs: Tensor, dim: int = -1) -> tuple[Tensor, Tensor]:
-    """Split a network's outputs into a mean and a bounded log standard deviation."""
-    mean, log_std = outputs.chunk(2, dim)
-    return mean, F.hardtanh(log_std, -10.0, 2.0)
+def pick(values: Tensor, indices: Tensor) -> Tensor:
+    """``values[..., index]`` with an index for each row: (..., choices) and a broadcastable (...) to (...)."""
+    return values.gather(-1, indices.expand(values.shape[:-1]).unsqueeze(-1)).squeeze(-1)
 
 
 def sample_gaussian(mean: Tensor, log_std: Tensor) -> Tensor:
@@ -52,16 +43,73 @@ def sample_gaussian(mean: Tensor, log_std: Tensor) -> Tensor:
     return th.addcmul(mean, log_std.exp(), th.randn_like(mean))
 
 
-def squashed_log_prob(unsquashed: Tensor, mean: Tensor, log_std: Tensor, dim: int = -1) -> Tensor:
-    """The log-density of the action ``tanh(unsquashed)``, where ``unsquashed`` is Gaussian. ``dim`` is the action's axis."""
-    noise = (unsquashed - mean) / log_std.exp()
-    # -log(1 - tanh(u)^2) = 2 (u + softplus(-2u) - log 2), which stays exact where tanh saturates.
-    stretch = th.add(unsquashed, F.softplus(unsquashed.neg(), beta=2), alpha=2)
-    per_dimension = th.addcmul(log_std, noise, noise, value=0.5).sub(stretch, alpha=2)
-    return -mean.shape[dim] * (0.5 * math.log(2 * math.pi) + 2 * math.log(2)) - per_dimension.sum(dim)
+class Draw(NamedTuple):
+    """An action for each row, drawn in order to train on it."""
+
+    #: (batch, action size), as the replay buffer holds actions.
+    actions: Tensor
+    #: What ``log_prob`` takes: the index, or the Gaussian's sample before it is squashed.
+    sample: Tensor
+    #: The policy's entropy in nats: exact for discrete actions, and estimated from the sample for continuous ones.
+    entropy: Tensor
 
 
-def squashed_action(outputs: Tensor, deterministic: bool) -> Tensor:
-    """An action in [-1, 1] from an actor's outputs."""
-    mean, log_std = gaussian_parameters(outputs)
-    return (mean if deterministic else sample_gaussian(mean, log_std)).tanh()
+class Categorical:
+    """A choice among the legal actions. ``logits`` is (..., actions)."""
+
+    def __init__(self, logits: Tensor, action_masks: Tensor | None = None) -> None:
+        self.action_masks = action_masks
+        log_probs = mask_logits(logits, action_masks).log_softmax(-1)
+        #: Those of illegal actions are finite, but low enough for their exponential to be 0.
+        self.log_probs = log_probs if action_masks is None else log_probs.clamp(min=-1e4)
+
+    def draw(self) -> Draw:
+        index = choose(self.log_probs.detach())
+        return Draw(index[..., None], index, self.entropy())
+
+    def entropy(self) -> Tensor:
+        return -self.average(self.log_probs)
+
+    def average(self, values: Tensor) -> Tensor:
+        """The expectation of a value for each action."""
+        return (self.log_probs.exp() * values).sum(-1)
+
+    def log_prob(self, sample: Tensor) -> Tensor:
+        return pick(self.log_probs, sample)
+
+    def stored_log_prob(self, actions: Tensor) -> Tensor:
+        """The log-probability of actions from the replay buffer."""
+        return self.log_prob(actions[..., 0])
+
+    def entropy_surplus(self, entropy: Tensor, target: float | str) -> Tensor:
+        """How far ``entropy`` is above a target that the legal actions allow. "auto" is 30% of the largest possible."""
+        upper_bound = max_entropy(self.log_probs, self.action_masks)
+        return entropy - (0.3 * upper_bound if isinstance(target, str) else upper_bound.clamp(max=target))
+
+
+class SquashedGaussian:
+    """The tanh of a diagonal Gaussian. ``outputs`` is (..., 2 * action size): the means, then the log deviations."""
+
+    def __init__(self, outputs: Tensor) -> None:
+        self.mean, log_std = outputs.chunk(2, -1)
+        self.log_std = F.hardtanh(log_std, -10.0, 2.0)
+
+    def draw(self) -> Draw:
+        sample = sample_gaussian(self.mean, self.log_std)
+        return Draw(sample.tanh(), sample, -self.log_prob(sample))
+
+    def log_prob(self, sample: Tensor) -> Tensor:
+        """The log-density of the action ``tanh(sample)``."""
+        noise = (sample - self.mean) / self.log_std.exp()
+        # -log(1 - tanh(u)^2) = 2 (u + softplus(-2u) - log 2), which stays exact where tanh saturates.
+        stretch = th.add(sample, F.softplus(sample.neg(), beta=2), alpha=2)
+        per_dimension = th.addcmul(self.log_std, noise, noise, value=0.5).sub(stretch, alpha=2)
+        return -self.mean.shape[-1] * (0.5 * math.log(2 * math.pi) + 2 * math.log(2)) - per_dimension.sum(-1)
+
+    def stored_log_prob(self, actions: Tensor) -> Tensor:
+        """The log-density of actions from the replay buffer, with a floor."""
+        return self.log_prob(actions.clamp(-0.999, 0.999).atanh()).clamp(min=_LOWEST_LOG_DENSITY * actions.shape[-1])
+
+    def entropy_surplus(self, entropy: Tensor, target: float | str) -> Tensor:
+        """How far ``entropy`` is above its target. "auto" is minus the action's size, as in SAC."""
+        return entropy - (-self.mean.shape[-1] if isinstance(target, str) else target)

@@ -1,10 +1,18 @@
 """Multi-layer perceptrons, alone and stacked."""
 
-from typing import Any
+import copy
+from typing import Any, TypeVar
 
 import torch as th
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def target_of(network: Network) -> Network:
+    """A copy that does not learn. Kept beside the network as ``<name>_target``, it is moved toward it by the policy."""
+    return copy.deepcopy(network).requires_grad_(False).eval()
 
 
 def _activation(activation_fn: type[nn.Module]) -> nn.Module:
@@ -89,8 +97,10 @@ class Ensemble(nn.Module):
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 
-    def batch_last(self, inputs: Tensor, frozen: bool = False) -> Tensor:
-        """(batch, inputs), or a batch for each member, to (members, outputs, batch).
+    def forward(self, inputs: Tensor, frozen: bool = False) -> Tensor:
+        """(batch, inputs), or a batch for each member, to (members, batch, outputs).
+
+        In memory the batch comes last, which makes sums over a few outputs several times faster on a CPU.
 
         :param frozen: Let gradients reach the inputs only, as a policy loss needs.
         """
@@ -104,12 +114,7 @@ class Ensemble(nn.Module):
                 values = F.layer_norm(values, values.shape[-1:])
             values = activation(values)
         by_hand = th.is_grad_enabled() and not th.compiler.is_compiling()
-        return (_NarrowLinear.apply if by_hand else _narrow_linear)(values, *self.output.weights(frozen))
-
-    def forward(self, inputs: Tensor, frozen: bool = False) -> Tensor:
-        """(..., inputs) to (members, ..., outputs)."""
-        outputs = self.batch_last(inputs.reshape(-1, inputs.shape[-1]), frozen)
-        return outputs.mT.reshape(self.members, *inputs.shape[:-1], -1)
+        return (_NarrowLinear.apply if by_hand else _narrow_linear)(values, *self.output.weights(frozen)).mT
 
 
 class DuelingEnsemble(Ensemble):

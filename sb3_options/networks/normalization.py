@@ -12,8 +12,8 @@ from stable_baselines3.common.preprocessing import is_image_space
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sb3_options.support.averages import masked_mean
 from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
-from sb3_options.support.tensors import masked_mean
 
 
 class RunningMean(nn.Module):
@@ -68,8 +68,8 @@ class Standardize(nn.Module):
 
     def update(self, values: Tensor, mask: Tensor | None, weight: int) -> None:
         values = values.float()
-        center = self.center.update(masked_mean(values, mask, batch_dims=1), weight)
-        variance = self.variance.update(masked_mean((values - center).square(), mask, batch_dims=1), weight)
+        center = self.center.update(masked_mean(values, mask, per_feature=True), weight)
+        variance = self.variance.update(masked_mean((values - center).square(), mask, per_feature=True), weight)
         # The relative floor keeps the rounding error of a constant input from being blown up into a signal.
         self.inverse_std.copy_((variance + 1e-10 * center.square() + 1e-12).rsqrt())
         self.bound.fill_(10.0)

@@ -1,1 +1,1 @@
-"""The sequence buffer, and the networks and losses of agents with memory. Internal, but for the buffer."""
+"""The algorithm, policies and buffer that SVQN and its baselines start from. Saved files name these modules."""

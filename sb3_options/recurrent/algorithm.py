@@ -1,36 +1,39 @@
 """The base of off-policy algorithms with memory."""
 
 import warnings
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 
 from sb3_options.common import settings
 from sb3_options.common.algorithm import StatefulAlgorithm
 from sb3_options.common.policy import State
-from sb3_options.recurrent.buffer import SequenceReplayBuffer, SequenceSamples
-from sb3_options.recurrent.policy import RecurrentPolicy
-from sb3_options.recurrent.update import actor_critic_losses, soft_q_losses, unroll
+from sb3_options.networks.controllers import QController
+from sb3_options.objectives.base import Objective, Transitions
+from sb3_options.objectives.control import SoftActorCritic, SoftQLearning
+from sb3_options.objectives.perception import perceive_windows
+from sb3_options.recurrent.buffer import SequenceReplayBuffer
+from sb3_options.recurrent.policy import CnnPolicy, MultiInputPolicy, RecurrentPolicy
+from sb3_options.replay.views import SequenceSamples
 from sb3_options.support import checks
 from sb3_options.support.spaces import map_parts
 
+_LONGEST_WINDOW = 100_000
+
 
 class RecurrentAlgorithm(StatefulAlgorithm):
-    """Trains a :class:`RecurrentPolicy` on windows of steps. ``SVQN`` documents the arguments."""
+    """Soft Q-learning, or SAC for ``Box`` actions, on a belief and windows of steps. ``SVQN`` documents the arguments."""
 
-    _rules = settings.RULES | {
-        "sequence_length": checks.whole(1),
-        "burn_in": checks.whole(0),
-        "store_states": checks.flag,
-        "balance_losses": checks.flag,
-        "exploration_fraction": checks.number(0, 1),
-        "exploration_initial_eps": checks.number(0, 1),
-        "exploration_final_eps": checks.number(0, 1),
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
+        "MlpPolicy": RecurrentPolicy,
+        "CnnPolicy": CnnPolicy,
+        "MultiInputPolicy": MultiInputPolicy,
     }
-    _loss_settings: ClassVar[tuple[str, ...]] = ("target_entropy", "balance_losses")
     _buffer_class = SequenceReplayBuffer
 
     policy: RecurrentPolicy
@@ -42,6 +45,53 @@ class RecurrentAlgorithm(StatefulAlgorithm):
     exploration_initial_eps: float
     exploration_final_eps: float
 
+    #: The last value of the exploration schedule.
+    _scheduled_rate: float | None = None
+
+    def __init__(
+        self,
+        policy: str | type[RecurrentPolicy],
+        env: GymEnv | str,
+        learning_rate: settings.LearningRate = 5e-4,
+        buffer_size: settings.Count = 1_000_000,
+        learning_starts: settings.Steps = 1000,
+        batch_size: settings.BatchSize = 16,
+        tau: settings.Tau = 0.02,
+        gamma: settings.Gamma = 0.99,
+        train_freq: settings.TrainFrequency = 4,
+        gradient_steps: settings.GradientSteps = 1,
+        action_noise: settings.Noise = None,
+        replay_buffer_class: settings.BufferClass = None,
+        replay_buffer_kwargs: settings.Keywords = None,
+        optimize_memory_usage: settings.BufferFlag = False,
+        n_steps: settings.Horizon = 1,
+        ent_coef: settings.Tunable = "auto",
+        target_update_interval: settings.Count = 1,
+        target_entropy: settings.Target = "auto",
+        *,
+        sequence_length: Annotated[int, checks.whole(1, _LONGEST_WINDOW), settings.FOR_BUFFER] = 16,
+        burn_in: Annotated[int, checks.whole(0, _LONGEST_WINDOW), settings.FOR_BUFFER] = 0,
+        store_states: settings.BufferFlag = True,
+        balance_losses: settings.Flag = True,
+        exploration_fraction: settings.Fraction = 0.1,
+        exploration_initial_eps: settings.Fraction = 0.0,
+        exploration_final_eps: settings.Fraction = 0.0,
+        max_grad_norm: settings.GradientNorm = 10.0,
+        compile_update: settings.Switch = False,
+        record_update: settings.Switch = True,
+        use_sde: settings.NoGsde = False,
+        sde_sample_freq: settings.NoGsde = -1,
+        use_sde_at_warmup: settings.NoGsde = False,
+        stats_window_size: settings.StatsWindow = 100,
+        tensorboard_log: settings.LogFolder = None,
+        policy_kwargs: settings.PolicyKeywords = None,
+        verbose: settings.Verbosity = 0,
+        seed: settings.Seed = None,
+        device: settings.Device = "auto",
+        _init_setup_model: bool = True,
+    ) -> None:
+        self._configure(locals())
+
     def _check_settings(self) -> None:
         super()._check_settings()
         needed = (self.burn_in + self.sequence_length + self.n_steps) * self.n_envs
@@ -50,58 +100,76 @@ class RecurrentAlgorithm(StatefulAlgorithm):
                 f"burn_in={self.burn_in} plus sequence_length={self.sequence_length} and n_steps={self.n_steps}, for "
                 f"{self.n_envs} env(s), do not fit in buffer_size={self.buffer_size}. Raise buffer_size to at least {needed}."
             )
-        if isinstance(self.action_space, spaces.Box):
-            if self.exploration_initial_eps or self.exploration_final_eps:
-                raise ValueError("exploration_initial_eps and exploration_final_eps need Discrete actions. Use action_noise.")
-        elif isinstance(net_arch := self.policy_kwargs.get("net_arch"), dict) and "pi" in net_arch:
+        if isinstance(self.action_space, spaces.Box) and (self.exploration_initial_eps or self.exploration_final_eps):
+            raise ValueError("exploration_initial_eps and exploration_final_eps need Discrete actions. Use action_noise.")
+        if self.burn_in and self._policy_arguments().get("rnn_type", "gru") is None:
+            raise ValueError(f"burn_in={self.burn_in} has no effect without memory. Set burn_in=0.")
+
+    def _build_policy(self) -> None:
+        super()._build_policy()
+        net_arch = self.policy_kwargs.get("net_arch")
+        if isinstance(self.policy.controller, QController) and isinstance(net_arch, dict) and "pi" in net_arch:
             unused = "With Discrete actions the Q-network is the policy, so net_arch['pi'] has no effect."
             if "qf" not in net_arch:
                 raise ValueError(f"{unused} Give net_arch a 'qf' entry, or as a list.")
             warnings.warn(f"{unused} Only 'qf' is used.", stacklevel=2)
 
-    def _buffer_settings(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("sequence_length", "burn_in", "store_states")}
-        return super()._buffer_settings() | own | {"state_size": self.policy.memory.state_size}
+    def _buffer_arguments(self) -> dict[str, Any]:
+        return super()._buffer_arguments() | {"state_size": self.policy.belief.memory.state_size}
 
-    def _setup_model(self) -> None:
-        super()._setup_model()
-        if self.burn_in and self.policy.rnn_type is None:
-            raise ValueError(f"burn_in={self.burn_in} has no effect without memory. Set burn_in=0.")
+    def _make_objectives(self) -> list[Objective]:
+        controller: Any = self.policy.controller
+        objective = SoftQLearning if isinstance(controller, QController) else SoftActorCritic
+        return [objective(controller, self.target_entropy, self._weigh_critic_loss)]
+
+    def _weigh_critic_loss(self, loss: Tensor) -> Tensor:
+        """Relative to its running mean, or else in units of reward squared."""
+        if self.balance_losses:
+            return loss / (self.policy.belief.td_scale.update(loss) + 1e-8)
+        return loss * self.policy.controller.value_unit().square()
+
+    def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
+        return *super()._prepare_update(batch_size), self._normalizes_observations()
+
+    def _losses(self, samples: SequenceSamples, update_normalizer: bool = False) -> tuple[Tensor, dict[str, Tensor]]:
+        if update_normalizer:
+            frames = map_parts(lambda part: part[: len(samples.mask)].flatten(0, 1), samples.observations)
+            self.policy.encoder.preprocessor.update(frames, samples.mask.flatten())
+        return super()._losses(samples)
+
+    def _perceive(self, samples: SequenceSamples) -> Transitions:
+        return perceive_windows(self.policy.encoder, self.policy.belief, samples)
 
     @property
     def exploration_rate(self) -> float:
-        """The chance of a uniformly random action, as in DQN."""
+        """The chance of a uniformly random action. As in DQN it can be set, and holds until the schedule next moves."""
+        self._follow_schedule()
+        return float(getattr(self.policy.controller, "exploration_rate", 0.0))
+
+    @exploration_rate.setter
+    def exploration_rate(self, rate: float) -> None:
+        rate = checks.number(0, 1)("exploration_rate", rate)
+        self._follow_schedule()
+        if isinstance(self.policy.controller, QController):
+            self.policy.controller.exploration_rate.fill_(rate)
+        elif rate:
+            raise ValueError("exploration_rate needs Discrete actions. Use action_noise.")
+
+    def _follow_schedule(self) -> None:
         progress = 1 - self._current_progress_remaining
         done = 1.0 if progress >= self.exploration_fraction else progress / self.exploration_fraction
-        return self.exploration_initial_eps + done * (self.exploration_final_eps - self.exploration_initial_eps)
+        rate = self.exploration_initial_eps + done * (self.exploration_final_eps - self.exploration_initial_eps)
+        if rate != self._scheduled_rate and isinstance(self.policy.controller, QController):
+            self.policy.controller.exploration_rate.fill_(rate)
+        self._scheduled_rate = rate
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        self.policy.exploration_rate.fill_(self.exploration_rate)
+        self._follow_schedule()
         if self.exploration_initial_eps or self.exploration_final_eps:
             self.logger.record("rollout/exploration_rate", self.exploration_rate)
         return super()._sample_action(learning_starts, action_noise, n_envs)
-
-    def _infer(
-        self, batch: SequenceSamples, state: Tensor, outputs: Tensor
-    ) -> tuple[Tensor, Tensor | float, dict[str, Tensor]]:
-        """The beliefs over a batch, any loss that shapes them besides the TD error, and that loss's metrics."""
-        return self.policy.belief(outputs), 0.0, {}
-
-    def _losses(self, batch: SequenceSamples, update_normalizer: bool) -> tuple[Tensor, dict[str, Tensor]]:  # type: ignore[override]
-        policy = self.policy
-        policy.reward_scale.update(batch.rewards, batch.mask)
-        if update_normalizer:
-            frames = map_parts(lambda part: part[: len(batch.mask)].flatten(0, 1), batch.observations)
-            policy.preprocessor.update(frames, batch.mask.flatten())
-        beliefs, model_loss, model_metrics = self._infer(batch, *unroll(policy, batch))
-        control = (soft_q_losses if policy.discrete else actor_critic_losses)(policy, batch, beliefs, self.target_entropy)
-        if self.balance_losses:
-            td = control.td / (policy.td_scale.update(control.td) + 1e-8)
-        else:
-            td = control.td * policy.value_unit().square()
-        return td + control.policy + model_loss, {"critic_loss": control.td, **control.metrics, **model_metrics}
 
     def q_values(self, observation: Any, state: State | None = None, episode_start: np.ndarray | None = None) -> np.ndarray:
         """Each discrete action's soft value, in units of return: (actions,), or (envs, actions) for a batch.

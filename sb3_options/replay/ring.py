@@ -7,6 +7,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -77,8 +78,7 @@ class EpisodeBuffer(ReplayBuffer):
         self.gamma = gamma
         self.layout = ObservationLayout(observation_space)
         self.obs_shape = join(self.layout.shapes, observation_space)
-        self.discrete = isinstance(action_space, spaces.Discrete)
-        self.action_dim = 1 if self.discrete else action_size(action_space)
+        self.action_dim = get_action_dim(action_space)
         self.reset()
 
     def reset(self) -> None:
@@ -106,10 +106,10 @@ class EpisodeBuffer(ReplayBuffer):
         return specs
 
     def column_specs(self) -> dict[str, ColumnSpec]:
-        """Every column. Subclasses add what their algorithm carries from step to step."""
+        """Every column. The classes in :mod:`~sb3_options.replay.carried` add what a policy carries from step to step."""
         return {
             **self.frame_specs(),
-            "actions": ((self.action_dim,), np.dtype(np.int64 if self.discrete else np.float32)),
+            "actions": ((self.action_dim,), np.dtype(np.float32 if isinstance(self.action_space, spaces.Box) else np.int64)),
             **dict.fromkeys(("rewards", "dones", "timeouts"), ((), np.dtype(np.float32))),
             "episode_steps": ((), np.dtype(np.int64)),
         }
@@ -196,6 +196,10 @@ class EpisodeBuffer(ReplayBuffer):
         self.pos = (self.pos + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
 
+    def largest_option(self) -> int:
+        """The highest option among the stored transitions, or -1 if they have none."""
+        return int(self.columns["options"][: self.size()].max(initial=-1)) if "options" in self.columns else -1
+
     def _state_entries(
         self, state: tuple[np.ndarray, ...] | None, next_state: tuple[np.ndarray, ...] | None, continues: np.ndarray
     ) -> dict[str, Any]:
@@ -220,13 +224,22 @@ class EpisodeBuffer(ReplayBuffer):
             raise ValueError("The replay buffer is empty. Collect or load some transitions before sampling.")
         return self._get_samples(np.random.randint(self.size(), size=batch_size), env)
 
-    def _run_lengths(self, rows: np.ndarray, envs: np.ndarray, limit: int) -> np.ndarray:
+    def steps_ahead(self, rows: np.ndarray, envs: np.ndarray, limit: int) -> np.ndarray:
         """How many consecutive transitions of one episode start at each row: from 1 to ``limit``."""
         following = (rows + np.arange(1, limit)[:, None]) % self.buffer_size
         linked = (self.episode_steps[following, envs] > 0) & (following != self.pos)
         return 1 + np.logical_and.accumulate(linked).sum(0)
 
-    def _read_frames(
+    def steps_behind(self, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
+        """How many earlier steps of each row's episode are still stored."""
+        oldest = self.pos if self.full else 0
+        return np.minimum(self.episode_steps[rows, envs], (rows - oldest) % self.buffer_size)
+
+    def read(self, name: str, rows: np.ndarray, envs: np.ndarray) -> th.Tensor:
+        """A column's entries, at rows that may have run past the ring's end."""
+        return self.tensor(self.columns[name][rows % self.buffer_size, envs])
+
+    def read_frames(
         self, rows: np.ndarray, envs: np.ndarray, offsets: np.ndarray, lengths: np.ndarray, env: VecNormalize | None
     ) -> tuple[TensorObservation, th.Tensor | None]:
         """Observations and action masks at ``offsets`` (times, batch) from each row. A run's last frame pads its end."""
@@ -238,9 +251,9 @@ class EpisodeBuffer(ReplayBuffer):
             for name, values in frames.items():
                 values[beyond[:, column], column] = final[name]
         observations = self._normalize_obs(self._observation(frames), env)
-        return map_parts(self._tensor, observations), self._tensor(~frames[ILLEGAL_ACTIONS]) if self.masked else None
+        return map_parts(self.tensor, observations), self.tensor(~frames[ILLEGAL_ACTIONS]) if self.masked else None
 
-    def _read_returns(
+    def read_returns(
         self, rows: np.ndarray, envs: np.ndarray, horizons: np.ndarray, env: VecNormalize | None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The discounted sum of ``horizons`` rewards from each row, and whether the last of them ended the task."""
@@ -253,5 +266,5 @@ class EpisodeBuffer(ReplayBuffer):
             returns = (rewards * self.gamma**steps * (steps < horizons)).sum(0, dtype=np.float32)
         return returns, self.dones[last, envs] * (1 - self.timeouts[last, envs])
 
-    def _tensor(self, array: np.ndarray) -> th.Tensor:
+    def tensor(self, array: np.ndarray) -> th.Tensor:
         return th.from_numpy(array) if self.device.type == "cpu" else th.as_tensor(array, device=self.device)

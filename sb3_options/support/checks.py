@@ -21,12 +21,13 @@ def _is_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
-def whole(minimum: int) -> Rule:
+def whole(minimum: int, maximum: float = math.inf) -> Rule:
     """A whole number, which may be written as a float such as ``1e6``."""
 
     def rule(name: str, value: Any) -> int:
-        if not _is_number(value) or value != int(value) or value < minimum:
-            raise refuse(name, value, f"a whole number, {minimum} or more")
+        if not _is_number(value) or value != int(value) or not minimum <= value <= maximum:
+            limits = f"{minimum} or more" if maximum == math.inf else f"from {minimum} to {maximum:,}"
+            raise refuse(name, value, f"a whole number, {limits}")
         return int(value)
 
     return rule
@@ -87,11 +88,18 @@ def coefficient(name: str, value: Any) -> float | str:
         raise refuse(name, value, "a number of at least 0, 'auto', or 'auto_0.1' to tune from 0.1") from None
 
 
+#: The width of a layer. One weight matrix of the widest takes a gigabyte.
+width = whole(1, 16_384)
+_DEEPEST = 100
+
+
 def widths(name: str, value: Any) -> list[int]:
     """The widths of a network's hidden layers."""
     if not isinstance(value, list | tuple):
         raise refuse(name, value, "a list of layer widths, such as [256, 256]")
-    return [whole(1)(f"{name}[{index}]", width) for index, width in enumerate(value)]
+    if len(value) > _DEEPEST:
+        raise ValueError(f"{name} has {len(value):,} layers. Give it at most {_DEEPEST}.")
+    return [width(f"{name}[{index}]", layer) for index, layer in enumerate(value)]
 
 
 def architecture(value: Any, defaults: dict[str, list[int]]) -> dict[str, list[int]]:

@@ -23,6 +23,8 @@ def check_masks(action_masks: Any, action_space: spaces.Space, n_envs: int) -> n
     if not isinstance(action_space, spaces.Discrete):
         raise ValueError(f"action_masks needs Discrete actions, not {action_space}. Leave it out.")
     masks = np.array(action_masks, dtype=bool, ndmin=2)
+    # An env may give its own mask a batch axis, as MaskablePPO allows.
+    masks = masks[:, 0] if masks.ndim == 3 and masks.shape[1] == 1 else masks
     shape = (n_envs, action_size(action_space))
     if masks.shape not in (shape, (1, shape[1])):
         raise ValueError(f"The action masks have shape {masks.shape}. Give one flag per env and action: {shape}.")

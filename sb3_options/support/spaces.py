@@ -15,6 +15,8 @@ TensorObservation = th.Tensor | dict[str, th.Tensor]
 
 _SIMPLE_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _ONLY_PART = "observation"
+#: Larger bounds of an action stand for "no bound": float32 could not tell ordinary actions apart between them.
+_LARGEST_ACTION = 1e30
 
 
 def parts(value: Any) -> dict[str, Any]:
@@ -129,4 +131,9 @@ def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) ->
         raise ValueError(
             f"A Box action space needs a float dtype and finite bounds, unlike {action_space}. "
             "Give it those with gymnasium.wrappers.TransformAction."
+        )
+    if isinstance(action_space, spaces.Box) and np.abs([action_space.low, action_space.high]).max() > _LARGEST_ACTION:
+        raise ValueError(
+            f"The action bounds {action_space.low.min():g} to {action_space.high.max():g} are too wide to scale actions to. "
+            "Give the env the bounds that its actions really have, with gymnasium.wrappers.TransformAction."
         )

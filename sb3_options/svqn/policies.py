@@ -2,15 +2,13 @@
 
 from typing import Any
 
-import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
-from torch import Tensor
 
+from sb3_options.networks.beliefs import Belief, VariationalBelief
 from sb3_options.recurrent.policy import RecurrentPolicy
 from sb3_options.support import checks
-from sb3_options.svqn.networks import VariationalModel
 
 
 class MlpPolicy(RecurrentPolicy):
@@ -22,6 +20,8 @@ class MlpPolicy(RecurrentPolicy):
     :param kwargs: See :class:`~sb3_options.recurrent.policy.RecurrentPolicy`.
     """
 
+    belief: VariationalBelief
+
     def __init__(
         self,
         observation_space: spaces.Space,
@@ -32,19 +32,14 @@ class MlpPolicy(RecurrentPolicy):
         q_input: str = "both",
         **kwargs: Any,
     ) -> None:
-        self.latent_dim = checks.whole(1)("latent_dim", latent_dim)
+        self.latent_dim = checks.width("latent_dim", latent_dim)
         self.q_input = checks.choice("both", "latent")("q_input", q_input)
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
-    def _build_belief(self) -> int:
-        space = self.layout.extractor_space()
-        self.model = VariationalModel(space, self.action_size, self.hidden_size, self.latent_dim, self.activation_fn)
-        return self.latent_dim + self.hidden_size * (self.q_input == "both")
-
-    def belief(self, outputs: Tensor, latents: Tensor | None = None) -> Tensor:
-        latents = self.model.posterior(outputs)[0] if latents is None else latents
-        # The latent state comes first, so that it can be read back from a belief.
-        return th.cat([latents, outputs], dim=-1) if self.q_input == "both" else latents
+    def _make_belief(self, belief_class: type[Belief] = VariationalBelief) -> Any:
+        belief = super()._make_belief(belief_class)
+        belief.add_model(self.encoder.space, self.latent_dim, self.q_input == "both", self.activation_fn)
+        return belief
 
 
 class CnnPolicy(MlpPolicy):

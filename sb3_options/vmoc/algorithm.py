@@ -1,30 +1,32 @@
 """The VMOC algorithm."""
 
 import math
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from stable_baselines3.common.vec_env import VecNormalize
-from torch import Tensor
+from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_options.common import settings
 from sb3_options.common.algorithm import StatefulAlgorithm
 from sb3_options.common.policy import State
+from sb3_options.objectives.base import Objective, Transitions
+from sb3_options.objectives.perception import perceive_steps
+from sb3_options.replay.views import OptionSamples
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile
-from sb3_options.vmoc.buffer import OptionReplayBuffer, OptionSamples
+from sb3_options.vmoc.backups import OptionValueBackup
+from sb3_options.vmoc.buffer import OptionReplayBuffer
+from sb3_options.vmoc.paper import OBJECTIVES
 from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
 from sb3_options.vmoc.statistics import track_options
-from sb3_options.vmoc.update import Objective, Update, live_signals
 
 #: Observation statistics move slowly, so one batch in this many is enough for them.
 _NORMALIZER_INTERVAL = 8
-_IDLE_TARGET_INTERVAL = 100
+#: The steps that an option lasts with ``target_duration="auto"``.
+_DURATION = 8.0
 
 
 class VMOC(StatefulAlgorithm):
@@ -62,6 +64,7 @@ class VMOC(StatefulAlgorithm):
     :param freeze_options: Keep what each option does, and learn only which one to run. See :meth:`load_options`.
     :param max_grad_norm: Clip the gradient's norm to this, or ``None``.
     :param compile_update: Run the losses through ``torch.compile``, and on CUDA as a CUDA graph. It is meant for a GPU.
+    :param record_update: On a CPU, replay acting and the update from a recording, which is faster and changes only rounding.
     :param use_sde: gSDE is not supported; nor are ``sde_sample_freq`` and ``use_sde_at_warmup``.
     :param stats_window_size: The number of episodes that the logged means cover.
     :param tensorboard_log: The folder for TensorBoard logs, or ``None``.
@@ -80,110 +83,65 @@ class VMOC(StatefulAlgorithm):
         "CnnPolicy": CnnOptionPolicy,
         "MultiInputPolicy": MultiInputOptionPolicy,
     }
-    _rules = settings.RULES | {
-        "n_options": checks.whole(1),
-        "option_ent_coef": checks.coefficient,
-        "target_option_entropy": checks.auto_or(checks.number()),
-        "mi_coef": checks.coefficient,
-        "switch_cost": checks.coefficient,
-        "target_duration": checks.auto_or(checks.number(1)),
-        "mi_form": checks.choice("information", "posterior"),
-        "option_target": checks.choice("fresh", "replayed"),
-        "freeze_options": checks.flag,
-    }
-    _policy_settings = ("n_options", "ent_coef", "option_ent_coef", "mi_coef", "switch_cost")
-    _structural_settings = ("n_options",)
-    _loss_settings = Objective._fields
     _buffer_class = OptionReplayBuffer
 
     policy: MlpOptionPolicy
     replay_buffer: OptionReplayBuffer
+    n_options: int
+    option_ent_coef: float | str
+    target_option_entropy: float | str
+    mi_coef: float | str
+    switch_cost: float | str
+    target_duration: float | str
+    mi_form: str
+    option_target: str
+    freeze_options: bool
 
     def __init__(
         self,
         policy: str | type[MlpOptionPolicy],
         env: GymEnv | str,
-        learning_rate: float | Schedule = 1e-3,
-        buffer_size: int = 1_000_000,
-        learning_starts: int = 1000,
-        batch_size: int = 128,
-        tau: float = 0.01,
-        gamma: float = 0.99,
-        train_freq: int | tuple[int, str] = 1,
-        gradient_steps: int = 1,
-        action_noise: ActionNoise | None = None,
-        replay_buffer_class: type[OptionReplayBuffer] | None = None,
-        replay_buffer_kwargs: dict[str, Any] | None = None,
-        optimize_memory_usage: bool = False,
-        n_steps: int = 1,
-        ent_coef: float | str = "auto",
-        target_update_interval: int = 1,
-        target_entropy: float | str = "auto",
+        learning_rate: settings.LearningRate = 1e-3,
+        buffer_size: settings.Count = 1_000_000,
+        learning_starts: settings.Steps = 1000,
+        batch_size: settings.BatchSize = 128,
+        tau: settings.Tau = 0.01,
+        gamma: settings.Gamma = 0.99,
+        train_freq: settings.TrainFrequency = 1,
+        gradient_steps: settings.GradientSteps = 1,
+        action_noise: settings.Noise = None,
+        replay_buffer_class: settings.BufferClass = None,
+        replay_buffer_kwargs: settings.Keywords = None,
+        optimize_memory_usage: settings.BufferFlag = False,
+        n_steps: settings.Horizon = 1,
+        ent_coef: settings.Tunable = "auto",
+        target_update_interval: settings.Count = 1,
+        target_entropy: settings.Target = "auto",
         *,
-        n_options: int = 4,
-        option_ent_coef: float | str = "auto",
-        target_option_entropy: float | str = "auto",
-        mi_coef: float | str = "auto",
-        switch_cost: float | str = "auto",
-        target_duration: float | str = "auto",
-        mi_form: str = "information",
-        option_target: str = "fresh",
-        freeze_options: bool = False,
-        max_grad_norm: float | None = None,
-        compile_update: bool = False,
-        use_sde: bool = False,
-        sde_sample_freq: int = -1,
-        use_sde_at_warmup: bool = False,
-        stats_window_size: int = 100,
-        tensorboard_log: str | None = None,
-        policy_kwargs: dict[str, Any] | None = None,
-        verbose: int = 0,
-        seed: int | None = None,
-        device: th.device | str = "auto",
+        n_options: Annotated[int, checks.whole(1, 1024), settings.FIXED, settings.FOR_POLICY] = 4,
+        option_ent_coef: settings.Tunable = "auto",
+        target_option_entropy: settings.Target = "auto",
+        mi_coef: settings.Tunable = "auto",
+        switch_cost: settings.Tunable = "auto",
+        target_duration: Annotated[float | str, checks.auto_or(checks.number(1))] = "auto",
+        mi_form: Annotated[str, checks.choice("information", "posterior")] = "information",
+        option_target: Annotated[str, checks.choice("fresh", "replayed")] = "fresh",
+        freeze_options: settings.Flag = False,
+        max_grad_norm: settings.GradientNorm = None,
+        compile_update: settings.Switch = False,
+        record_update: settings.Switch = True,
+        use_sde: settings.NoGsde = False,
+        sde_sample_freq: settings.NoGsde = -1,
+        use_sde_at_warmup: settings.NoGsde = False,
+        stats_window_size: settings.StatsWindow = 100,
+        tensorboard_log: settings.LogFolder = None,
+        policy_kwargs: settings.PolicyKeywords = None,
+        verbose: settings.Verbosity = 0,
+        seed: settings.Seed = None,
+        device: settings.Device = "auto",
         _init_setup_model: bool = True,
     ) -> None:
-        super().__init__(
-            policy,
-            env,
-            learning_rate=learning_rate,
-            buffer_size=buffer_size,
-            learning_starts=learning_starts,
-            batch_size=batch_size,
-            tau=tau,
-            gamma=gamma,
-            train_freq=train_freq,
-            gradient_steps=gradient_steps,
-            action_noise=action_noise,
-            replay_buffer_class=replay_buffer_class,
-            replay_buffer_kwargs=replay_buffer_kwargs,
-            optimize_memory_usage=optimize_memory_usage,
-            n_steps=n_steps,
-            ent_coef=ent_coef,
-            target_update_interval=target_update_interval,
-            target_entropy=target_entropy,
-            max_grad_norm=max_grad_norm,
-            compile_update=compile_update,
-            use_sde=use_sde,
-            sde_sample_freq=sde_sample_freq,
-            use_sde_at_warmup=use_sde_at_warmup,
-            stats_window_size=stats_window_size,
-            tensorboard_log=tensorboard_log,
-            policy_kwargs=policy_kwargs,
-            verbose=verbose,
-            seed=seed,
-            device=device,
-        )
-        self.n_options = n_options
-        self.option_ent_coef = option_ent_coef
-        self.target_option_entropy = target_option_entropy
-        self.mi_coef = mi_coef
-        self.switch_cost = switch_cost
-        self.target_duration = target_duration
-        self.mi_form = mi_form
-        self.option_target = option_target
-        self.freeze_options = freeze_options
-        if _init_setup_model:
-            self._setup_model()
+        self._configure(locals())
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -194,16 +152,25 @@ class VMOC(StatefulAlgorithm):
         if not isinstance(self.target_option_entropy, str):
             checks.number(0, math.log(self.n_options))("target_option_entropy", self.target_option_entropy)
 
-    def _setup_model(self) -> None:
-        super()._setup_model()
-        if self.freeze_options:
-            self.policy.freeze_options()
+    def _build_model(self) -> None:
+        super()._build_model()
+        self.policy.freeze_options(self.freeze_options)
         if not hasattr(self, "_option_usage"):
             self._option_usage = np.full(self.n_options, 1 / self.n_options)
-            self._switch_rate = self._objective().target_switch_rate
+            self._switch_rate = self._target_switch_rate()
 
-    def _objective(self) -> Objective:
-        return Objective(*(getattr(self, name) for name in Objective._fields))
+    def _apply_setting(self, name: str, before: Any) -> None:
+        if name == "freeze_options":
+            self.policy.freeze_options(self.freeze_options)
+        super()._apply_setting(name, before)
+
+    def _target_switch_rate(self) -> float:
+        return 1 / (_DURATION if isinstance(self.target_duration, str) else self.target_duration)
+
+    def _make_objectives(self) -> list[Objective]:
+        controller, targets = self.policy.controller, (self.target_entropy, self.target_option_entropy)
+        objective = OBJECTIVES[self.mi_form, self.option_target](controller, *targets, self._target_switch_rate())
+        return [OptionValueBackup(controller, objective.merge_twins), objective]
 
     def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:
         assert self._last_state is not None and self._pending_state is not None
@@ -212,30 +179,19 @@ class VMOC(StatefulAlgorithm):
         if self.num_timesteps > self.learning_starts:
             self._option_usage, self._switch_rate = track_options(self._option_usage, self._switch_rate, previous, options)
 
-    def _sample_batch(self, batch_size: int, normalizer: VecNormalize | None) -> OptionSamples:
-        if self.mi_form == "information" and self.mi_coef != 0:
-            return self.replay_buffer.sample_with_recent(batch_size, normalizer)
-        return super()._sample_batch(batch_size, normalizer)
+    def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
+        policy, buffer = self.policy, self.replay_buffer
+        has_territories = self.mi_form == "information" and self.mi_coef != 0
+        samples = (buffer.sample_with_recent if has_territories else buffer.sample)(batch_size, self._vec_normalize_env)
+        if self._normalizes_observations() and not self.freeze_options and self._n_updates % _NORMALIZER_INTERVAL == 0:
+            policy.encoder.preprocessor.update(samples.observations, weight=_NORMALIZER_INTERVAL)
+        # A floor under the shares bounds the bonus for an option that has fallen out of use.
+        policy.controller.usage.copy_(th.from_numpy(0.99 * self._option_usage + 0.01 / self.n_options))
+        policy.controller.switch_rate.fill_(self._switch_rate)
+        return (samples,)
 
-    def _prepare(self, batch: OptionSamples, update_normalizer: bool) -> tuple[OptionSamples, Tensor]:
-        policy = self.policy
-        if update_normalizer and not self.freeze_options and self._n_updates % _NORMALIZER_INTERVAL == 0:
-            policy.preprocessor.update(batch.observations, weight=_NORMALIZER_INTERVAL)
-        return batch, policy.to_tensor(live_signals(self._option_usage, self._switch_rate, self._objective()))
-
-    def _losses(self, batch: OptionSamples, live: Tensor) -> tuple[Tensor, dict[str, Tensor]]:  # type: ignore[override]
-        self.policy.reward_scale.update(batch.rewards)
-        return Update(self.policy, self._objective(), batch, live).losses()
-
-    def _update_targets(self) -> None:
-        policy = self.policy
-        if self.option_target == "replayed":
-            policy.update_targets(self.tau)
-            return
-        # Nothing reads the target action critic now. It only has to be near, should the setting change.
-        policy.update_targets(self.tau, leave_out=policy.action_critic_target)
-        if self._n_updates % _IDLE_TARGET_INTERVAL < self.target_update_interval:
-            policy.action_critic_target.load_state_dict(policy.action_critic.state_dict())
+    def _perceive(self, samples: OptionSamples) -> Transitions:
+        return perceive_steps(self.policy.encoder, samples)
 
     def dump_logs(self) -> None:
         for option, share in enumerate(self._option_usage):

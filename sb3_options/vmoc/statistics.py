@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sb3_options.vmoc.buffer import NO_OPTION
+from sb3_options.networks.option_heads import NO_OPTION
 
 #: About how many env steps the averages cover.
 _WINDOW = 500

@@ -1,5 +1,6 @@
 """Deciding when a recording of a function may stand in for the function."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +9,16 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from sb3_options.accelerate.recording.arena import touched
+from sb3_options.accelerate.recording.outline import outline
 from sb3_options.accelerate.recording.tape import NotReplayableError, Recorder, Tape
 from sb3_options.accelerate.recording.watch import ModuleWatch, recordable
 
-#: How many like calls in a row make it worth recording the first time, which costs about as much as they do.
+#: How many like calls make it worth recording the first time, which costs about as much as they do.
 _PATIENCE = 16
+#: The replays before a recording is first checked against the function. The gap then doubles, up to the second number.
+_FIRST_CHECK, _LONGEST_GAP = 64, 2048
+#: How many kinds of call are told apart, such as updates with and without the policy's loss.
+_KINDS = 4
 
 
 def _leaves(value: Any) -> list[Any]:
@@ -22,54 +28,95 @@ def _leaves(value: Any) -> list[Any]:
     return [value]
 
 
+class _Recording:
+    """One call of a function, which has run and can be run again on other arguments of the same shapes."""
+
+    def __init__(self, root: nn.Module, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        arguments = tree_map_only(Tensor, lambda leaf: leaf.clone(memory_format=th.contiguous_format), arguments)
+        self._slots = [leaf.numpy() if isinstance(leaf, Tensor) else None for leaf in _leaves(arguments)]
+        with Recorder() as recorder:
+            self.outputs = function(*arguments)
+        self._calls = recorder.calls
+        self.outline = outline(recorder.calls, [*_leaves(arguments), *root.parameters(), *root.buffers()])
+        self.replays, self.next_check = 0, _FIRST_CHECK
+
+    def prepare(self, root: nn.Module) -> None:
+        """:raises NotReplayableError: If a tensor's value decided which kernels ran."""
+        self.watch, self._tape = ModuleWatch(root, touched(self._calls)), Tape(self._calls, self.outputs)
+        self._calls = []
+
+    def replay(self, leaves: list[Any]) -> Any:
+        for slot, leaf in zip(self._slots, leaves, strict=True):
+            if slot is not None:
+                slot[...] = leaf.numpy()
+        self.replays += 1
+        return self._tape()
+
+
 class Replayer:
-    """Calls a function of tensors, through a recording of an earlier call wherever that must give the same.
+    """Calls a function of tensors, through a recording of an earlier call wherever that gives the same.
 
     A replayed call returns the same tensors as the last, overwritten. Nothing is recorded off the CPU, or if the module
-    has a user's code or hooks in it.
+    has a user's code or hooks in it. A recording holds the Python values that the function read. So now and then the
+    function is called instead, and if it runs other kernels or other constants, recording ends with a warning.
 
     :param module: Holds every tensor that the function uses besides its arguments.
     """
 
     def __init__(self, module: nn.Module) -> None:
         self._root = module
-        self._signature: list[Any] = []
-        self._tape: Tape | None = None
-        self._repeats, self._patience = 0, _PATIENCE
-        self.enabled = True
+        #: For each kind of call, its recording, or else how often it has been seen.
+        self._kinds: dict[tuple[Any, ...], _Recording | int] = {}
+        self._patience = _PATIENCE
+        self._enabled = True
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A copy of a recording would run on memory that nothing else sees.
-        return Replayer, (self._root,)
+    @property
+    def is_replaying(self) -> bool:
+        return any(isinstance(known, _Recording) for known in self._kinds.values())
 
-    def __call__(self, function: Callable[..., Any], arguments: tuple[Any, ...], settings: Any = None) -> Any:
-        """``function(*arguments)``. ``settings`` must hold whatever else decides which kernels it runs."""
+    def __call__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        """``function(*arguments)``."""
+        if not self._enabled or th.is_anomaly_enabled() or th.is_autocast_enabled("cpu"):
+            return function(*arguments)
         leaves = _leaves(arguments)
-        signature = [settings, th.is_grad_enabled(), th.is_anomaly_enabled() or th.is_autocast_enabled("cpu")]
-        signature += [(leaf.shape, leaf.dtype, leaf.is_cpu) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-        if signature != self._signature or (self._tape is not None and self._watch.changed()):
-            self._signature, self._tape, self._repeats = signature, None, 0
-        if self._tape is not None:
-            for slot, leaf in zip(self._slots, leaves, strict=True):
-                if slot is not None:
-                    slot[...] = leaf.numpy()
-            return self._tape()
-        self._repeats += 1
-        if self.enabled and self._repeats > self._patience and not signature[2]:
-            # If attempts fail, or settings keep changing, they become rare.
-            self._patience *= 2
+        shapes = [(leaf.shape, leaf.dtype, leaf.is_cpu) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        kind = (th.is_grad_enabled(), *shapes)
+        known = self._kinds.get(kind, 0)
+        if isinstance(known, _Recording):
+            if not known.watch.changed():
+                return known.replay(leaves) if known.replays < known.next_check else self._check(known, function, arguments)
+            # If the module keeps changing, or attempts keep failing, recordings become rare.
+            known, self._patience = 0, 2 * self._patience
+        if len(self._kinds) == _KINDS and kind not in self._kinds:
+            self._kinds.clear()
+        self._kinds[kind] = known + 1
+        if known >= self._patience:
             if recordable(self._root) and all(leaf.is_cpu for leaf in leaves if isinstance(leaf, Tensor)):
-                return self._record(function, arguments)
+                return self._record(kind, function, arguments)
+            self._patience *= 2
         return function(*arguments)
 
-    def _record(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        arguments = tree_map_only(Tensor, lambda leaf: leaf.clone(memory_format=th.contiguous_format), arguments)
-        self._slots = [leaf.numpy() if isinstance(leaf, Tensor) else None for leaf in _leaves(arguments)]
-        with Recorder() as recorder:
-            outputs = function(*arguments)
-        self._watch = ModuleWatch(self._root, touched(recorder.calls))
+    def _record(self, kind: tuple[Any, ...], function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        recording = self._kinds[kind] = _Recording(self._root, function, arguments)
         try:
-            self._tape = Tape(recorder.calls, outputs)
+            recording.prepare(self._root)
         except NotReplayableError:
-            self.enabled = False
-        return outputs
+            self._stop()
+        return recording.outputs
+
+    def _check(self, recording: _Recording, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        fresh = _Recording(self._root, function, arguments)
+        if fresh.outline != recording.outline:
+            self._stop()
+            warnings.warn(
+                f"A Python value that training reads has changed, and for up to {recording.next_check:,} steps a recording "
+                "went on using the old one. Training continues without recording. Pass record_update=False to avoid "
+                "that delay, or keep the value in one of the policy's buffers.",
+                stacklevel=2,
+            )
+        recording.replays, recording.next_check = 0, min(2 * recording.next_check, _LONGEST_GAP)
+        return fresh.outputs
+
+    def _stop(self) -> None:
+        self._enabled = False
+        self._kinds.clear()

@@ -1,4 +1,4 @@
-"""SVQN's two generative models."""
+"""The two generative models of a variational belief."""
 
 import math
 

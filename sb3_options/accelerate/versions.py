@@ -1,0 +1,9 @@
+"""Which torch may have its private API used. On any other, only the public one is, and training is slower."""
+
+import torch as th
+
+_TESTED = {"2.13"}
+
+
+def torch_is_tested() -> bool:
+    return ".".join(th.__version__.split(".")[:2]) in _TESTED

@@ -1,0 +1,227 @@
+"""Collecting experience with a policy that carries a state for each env."""
+
+import math
+from typing import Any, TypeVar
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+
+from sb3_options.accelerate import Runner
+from sb3_options.common.configured import ConfiguredAlgorithm
+from sb3_options.common.env_output import check_observation, check_rewards
+from sb3_options.common.evaluation import evaluated_envs
+from sb3_options.common.policy import State, StatefulPolicy
+from sb3_options.replay.ram_check import keep_temporaries_on_heap, reserve
+from sb3_options.replay.ring import EpisodeBuffer
+from sb3_options.support import checks
+from sb3_options.support.masks import has_masks, read_masks
+from sb3_options.support.spaces import join
+
+SelfAlgorithm = TypeVar("SelfAlgorithm", bound="Collector")
+
+
+class Collector(ConfiguredAlgorithm, OffPolicyAlgorithm):
+    """Acts and stores transitions. SB3's ``learn`` and ``collect_rollouts`` are used as they are."""
+
+    policy: StatefulPolicy
+    replay_buffer: EpisodeBuffer
+    _runner: Runner
+    _sb3_settings = frozenset(checks.argument_names(OffPolicyAlgorithm))
+
+    #: The policy's state at ``_last_obs``, and the legal actions there.
+    _last_state: State | None = None
+    _last_masks: np.ndarray | None = None
+    #: The state after an action that has been chosen but not stored. It outlives a step only if the run was stopped.
+    _pending_state: State | None = None
+
+    def _configure(self, arguments: dict[str, Any], **for_sb3: Any) -> None:
+        super()._configure(arguments, support_multi_env=True, sde_support=False, **for_sb3)
+
+    def _apply_setting(self, name: str, before: Any) -> None:
+        super()._apply_setting(name, before)
+        if name == "action_noise":
+            self._vectorize_noise()
+
+    def _vectorize_noise(self) -> None:
+        """Give each env a noise process of its own."""
+        noise = self.action_noise
+        if isinstance(noise, VectorizedActionNoise) and noise.n_envs != self.n_envs:
+            noise = noise.base_noise
+        if noise is not None and self.n_envs > 1 and not isinstance(noise, VectorizedActionNoise):
+            noise = VectorizedActionNoise(noise, self.n_envs)
+        vars(self)["action_noise"] = noise
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        super().set_env(env, force_reset)
+        self.replay_buffer.cut_episodes()
+
+    def learn(
+        self: SelfAlgorithm,
+        total_timesteps: float,
+        callback: MaybeCallback = None,
+        log_interval: int = 4,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> SelfAlgorithm:
+        """Train as any SB3 algorithm does. ``tb_log_name`` defaults to the algorithm's name."""
+        steps = math.ceil(checks.number()("total_timesteps", total_timesteps))
+        name = tb_log_name or self.algorithm_name
+        return super().learn(steps, callback, log_interval, name, reset_num_timesteps, progress_bar)
+
+    def _setup_learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        reset_num_timesteps: bool = True,
+        tb_log_name: str = "run",
+        progress_bar: bool = False,
+    ) -> tuple[int, BaseCallback]:
+        if self.env is None:
+            raise ValueError("The model has no env to learn from. Pass env= to load, or call set_env.")
+        if self.replay_buffer.n_envs != self.n_envs:
+            raise ValueError(
+                f"The replay buffer was filled by {self.replay_buffer.n_envs} env(s), but the model has {self.n_envs}. "
+                "Load the model with the same number of envs."
+            )
+        self._vectorize_noise()
+        reserve(self.replay_buffer, total_timesteps)
+        keep_temporaries_on_heap()
+        # A stopped run, or an evaluation on this env, has stepped it past _last_obs, so they too need SB3 to reset it.
+        moved_on = self._pending_state is not None or self.env.unwrapped in evaluated_envs
+        evaluated_envs.discard(self.env.unwrapped)
+        if reset_num_timesteps or self._last_obs is None or moved_on:
+            self._last_obs = None
+            self._forget_episodes()
+        if reset_num_timesteps:
+            self._current_progress_remaining = 1.0
+        # With this flag set, SB3 would mark the buffer's last transition as terminal.
+        optimize_memory_usage, self.optimize_memory_usage = self.optimize_memory_usage, False
+        try:
+            result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        finally:
+            self.optimize_memory_usage = optimize_memory_usage
+        self._look_at_env()
+        return result
+
+    def _forget_episodes(self) -> None:
+        """Start every env's state afresh, and keep what comes next apart from what is stored."""
+        self._last_state, self._pending_state = self.policy.initial_state(self.n_envs), None
+        self.replay_buffer.cut_episodes()
+
+    def _look_at_env(self) -> None:
+        """Check the observation that learning starts from, and read its action masks."""
+        assert self.env is not None
+        check_observation(self.policy.layout, self._last_obs, self.num_timesteps)
+        self._last_masks = read_masks(self.env) if has_masks(self.env) else None
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        assert self._last_state is not None
+        policy = self.policy
+        if evaluated_envs and self.env is not None and self.env.unwrapped in evaluated_envs:
+            self._restart_after_evaluation()
+        masks = None if self._last_masks is None else policy.to_tensor(self._last_masks)
+        # The policy runs during warm-up too, so that the stored states follow the episode.
+        with th.no_grad():
+            observation = policy.obs_to_tensor(self._last_obs)[0]
+            chosen, state = self._runner.act(
+                policy.step, observation, tuple(map(policy.to_tensor, self._last_state)), False, masks
+            )
+        warming_up = self.num_timesteps < learning_starts
+        actions = policy.head.random_actions(n_envs, self._last_masks) if warming_up else chosen.cpu().numpy().copy()
+        if action_noise is not None:
+            noise = action_noise()
+            noise = noise.reshape(n_envs if isinstance(action_noise, VectorizedActionNoise) else 1, -1)
+            actions = (actions + noise).clip(-1, 1).astype(np.float32)
+        self._pending_state = policy.with_action(tuple(part.cpu().numpy().copy() for part in state), actions)
+        return policy.to_env_actions(actions), actions
+
+    def _restart_after_evaluation(self) -> None:
+        """A callback has played episodes on the training env, so the open ones are cut."""
+        assert self.env is not None
+        evaluated_envs.discard(self.env.unwrapped)
+        self._last_obs = self.env.reset()  # type: ignore[assignment]
+        if self._vec_normalize_env is not None:
+            self._last_original_obs = self._vec_normalize_env.get_original_obs()
+        self._forget_episodes()
+        self._look_at_env()
+
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: Any,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        assert self.env is not None and self._pending_state is not None
+        normalizer = self._vec_normalize_env
+        raw_obs = self._last_obs if normalizer is None else self._last_original_obs
+        raw_new_obs = new_obs if normalizer is None else normalizer.get_original_obs()
+        raw_reward = reward if normalizer is None else normalizer.get_original_reward()
+        check_observation(self.policy.layout, raw_new_obs, self.num_timesteps)
+        check_rewards(raw_reward, self.num_timesteps)
+        masks = None if self._last_masks is None else read_masks(self.env)
+        next_obs, next_masks, state = raw_new_obs, masks, self._pending_state
+        if dones.any():
+            next_obs = self._with_final_observations(raw_new_obs, dones, infos)
+            # The env has been reset, so the legal actions at the episode's last observation are unknown.
+            next_masks = None if masks is None else masks & ~dones.astype(bool)[:, None]
+            state = self.policy.restart(state, dones.astype(bool))
+        assert isinstance(replay_buffer, EpisodeBuffer)
+        replay_buffer.add(
+            raw_obs,
+            next_obs,
+            buffer_action,
+            raw_reward,
+            dones,
+            infos,
+            state=self._last_state,
+            next_state=self._pending_state,
+            action_masks=self._last_masks,
+            next_action_masks=next_masks,
+        )
+        self._last_obs, self._last_original_obs, self._last_episode_starts = new_obs, raw_new_obs, dones
+        self._last_state, self._last_masks, self._pending_state = state, masks, None
+
+    def _with_final_observations(self, new_obs: Any, dones: np.ndarray, infos: list[dict[str, Any]]) -> Any:
+        """``new_obs``, with the last observation of each episode that ended in place of the next one's first."""
+        layout = self.policy.layout
+        batch = {key: part.copy() for key, part in layout.batch(new_obs)[0].items()}
+        for index in np.flatnonzero(dones):
+            final = infos[index].get("terminal_observation")
+            if final is not None:
+                if self._vec_normalize_env is not None:
+                    final = self._vec_normalize_env.unnormalize_obs(final)
+                for key, part in layout.batch(final)[0].items():
+                    batch[key][index] = part[0]
+        observation = join(batch, self.observation_space)
+        check_observation(layout, observation, self.num_timesteps)
+        return observation
+
+    def predict(  # type: ignore[override]
+        self,
+        observation: Any,
+        state: State | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, State]:
+        """Choose an action. Nothing in the model changes: pass the returned state to the next call.
+
+        :param observation: One observation, or one per env.
+        :param state: What the last call returned; ``None`` at the start.
+        :param episode_start: For each env, whether its episode starts here, which resets its state.
+        :param deterministic: Take the likeliest choice instead of drawing one.
+        :param action_masks: For each env and discrete action, whether the action is legal.
+        :return: The action and the next state.
+        """
+        return self.policy.predict(observation, state, episode_start, deterministic, action_masks)

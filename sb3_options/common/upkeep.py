@@ -1,0 +1,84 @@
+"""What a policy's networks need besides gradients: an optimiser, moving targets, bounds, and the training mode."""
+
+from functools import partial
+from typing import Any
+
+import torch as th
+from torch import Tensor, nn
+
+from sb3_options.common import migrations
+from sb3_options.networks.coefficient import Coefficient
+from sb3_options.networks.normalization import RewardScale
+
+#: Torch's modules that act alike in training and evaluation. Ours do too.
+_MODE_FREE = (nn.Linear, nn.ReLU, nn.Sequential, nn.ModuleList, nn.Flatten)
+
+
+def _target_pairs(policy: nn.Module) -> list[tuple[nn.Module, nn.Module]]:
+    """Each network that has a copy beside it named ``<name>_target``, and that copy."""
+    modules = dict(policy.named_modules(remove_duplicate=False))
+    return [(module, modules[f"{name}_target"]) for name, module in modules.items() if f"{name}_target" in modules]
+
+
+def _reorder(names: list[list[str]], frozen: set[str], _: th.optim.Optimizer, state: dict[str, Any]) -> Any:
+    return migrations.reorder_optimizer(names, frozen, state)
+
+
+def make_optimizer(
+    policy: nn.Module, optimizer_class: type, options: dict[str, Any], learning_rate: float
+) -> th.optim.Optimizer:
+    """One optimiser for the networks and the tuned coefficients. It includes frozen parameters, which may be thawed later."""
+    of_targets = {parameter for _, target in _target_pairs(policy) for parameter in target.parameters()}
+    tuned = {module.log_value for module in policy.modules() if isinstance(module, Coefficient)}
+    named = {name: parameter for name, parameter in policy.named_parameters() if parameter not in of_targets}
+    names = [[name for name in named if (named[name] in tuned) == in_second] for in_second in (False, True)]
+    networks, coefficients = ([(name, named[name]) for name in group] for group in names)
+    if optimizer_class in (th.optim.Adam, th.optim.AdamW) and not options.get("foreach"):
+        options = {"fused": True} | options
+    optimizer = optimizer_class(
+        [{"params": networks}, {"params": coefficients, "weight_decay": 0.0}], lr=learning_rate, **options
+    )
+    frozen = {name for name, parameter in named.items() if not parameter.requires_grad}
+    optimizer.register_load_state_dict_pre_hook(partial(_reorder, names, frozen))
+    return optimizer
+
+
+class Upkeep:
+    """Lists, made once, of the modules that need attention at every step. Walking all modules each time is slow."""
+
+    def __init__(self, policy: Any) -> None:
+        self.network_parameters: list[Tensor] = policy.optimizer.param_groups[0]["params"]
+        self._reward_scale: RewardScale = policy.controller.reward_scale
+        self._coefficients = [module for module in policy.modules() if isinstance(module, Coefficient)]
+        self._pairs = _target_pairs(policy)
+        self._followed = [
+            pair for online, target in self._pairs for pair in zip(online.parameters(), target.parameters(), strict=True)
+        ]
+        in_targets = {module for _, target in self._pairs for module in target.modules()}
+        self._with_buffers = [pair for pair in self._pairs if list(pair[0].buffers())]
+        self._mode_dependent = [
+            module
+            for module in policy.modules()
+            if not (module is policy or module in in_targets or type(module) in _MODE_FREE)
+            and not type(module).__module__.startswith("sb3_options.")
+        ]
+        #: Modules that stay in evaluation mode, in which layers such as BatchNorm stop changing.
+        self.frozen: set[nn.Module] = set()
+
+    def set_training_mode(self, mode: bool) -> None:
+        for module in self._mode_dependent:
+            module.train(mode and module not in self.frozen)
+
+    def after_step(self) -> None:
+        """Keep the tuned coefficients within their bounds."""
+        for coefficient in self._coefficients:
+            coefficient.project(self._reward_scale)
+
+    @th.no_grad()
+    def update_targets(self, tau: float) -> None:
+        """Move the target networks a fraction ``tau`` of the way. Buffers, such as BatchNorm's, are copied."""
+        for online, target in self._followed:
+            target.lerp_(online, tau)
+        for network, copy in self._with_buffers:
+            for source, copied in zip(network.buffers(), copy.buffers(), strict=True):
+                copied.copy_(source)

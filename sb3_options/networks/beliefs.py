@@ -1,0 +1,98 @@
+"""Beliefs: what an agent makes of its episode so far."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from sb3_options.networks.cores import RecurrentCore
+from sb3_options.networks.distributions import sample_gaussian
+from sb3_options.networks.generative import VariationalModel
+from sb3_options.networks.heads import ActionHead
+from sb3_options.networks.normalization import RunningMean
+
+
+class Latents(NamedTuple):
+    """The posterior over the latent state, and a sample: (1 + time, batch, latent), from the step before the windows."""
+
+    mean: Tensor
+    log_std: Tensor
+    samples: Tensor
+
+
+class Belief(nn.Module):
+    """A recurrent core over features and previous actions. Its state is ``(recurrent state, previous action)``.
+
+    :param rnn_type: ``"gru"``, ``"lstm"``, or ``None`` for no memory.
+    """
+
+    def __init__(
+        self,
+        n_features: int,
+        head: ActionHead,
+        hidden_size: int,
+        rnn_type: str | None,
+        use_previous_action: bool,
+        activation_fn: type[nn.Module],
+    ) -> None:
+        super().__init__()
+        self.head, self.use_previous_action, self.size = head, use_previous_action, hidden_size
+        self.embedding = nn.Sequential(nn.Linear(n_features + head.size * use_previous_action, hidden_size), activation_fn())
+        self.memory = RecurrentCore(hidden_size, hidden_size, rnn_type, activation_fn)
+        #: The size of the TD loss, against which other losses on the belief are weighed.
+        self.td_scale = RunningMean(window=100)
+
+    def initial_state(self, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
+        return np.zeros((n_envs, self.memory.state_size), np.float32), self.head.no_actions(n_envs)
+
+    def embed(self, features: Tensor, previous_actions: Tensor) -> Tensor:
+        """The core's inputs, from two (time, batch, ...)."""
+        if self.use_previous_action:
+            features = th.cat([features, self.head.encode(previous_actions)], dim=-1)
+        return self.embedding(features)
+
+    def observe(self, features: Tensor, previous_actions: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """The core's outputs over a sequence, and its last state. Acting and training both come through here."""
+        return self.memory(self.embed(features, previous_actions), state)
+
+    def step(self, features: Tensor, state: Tensor, previous_actions: Tensor) -> tuple[Tensor, Tensor]:
+        """The belief after one more step, (batch, size), and the next recurrent state."""
+        previous_actions = previous_actions[None, :, None] if previous_actions.dim() == 1 else previous_actions[None]
+        outputs, state = self.observe(features[None], previous_actions, state)
+        return self.for_acting(outputs[0]), state
+
+    def for_acting(self, outputs: Tensor) -> Tensor:
+        """The belief, given the core's outputs."""
+        return outputs
+
+    def for_training(self, outputs: Tensor, state: Tensor) -> tuple[Tensor, Latents | None]:
+        """The beliefs over windows that start from ``state``, and any latent states that were drawn for them."""
+        return self.for_acting(outputs), None
+
+
+class VariationalBelief(Belief):
+    """A belief with a latent state. The agent acts on the posterior's mean, and trains on samples from it."""
+
+    def add_model(self, space: spaces.Space, latent_dim: int, keep_outputs: bool, activation_fn: type[nn.Module]) -> None:
+        """:param keep_outputs: Whether the belief holds the core's outputs after the latent state."""
+        hidden_size = self.memory.hidden_size
+        self.model = VariationalModel(space, self.head.size, hidden_size, latent_dim, activation_fn)
+        self.keep_outputs, self.size = keep_outputs, latent_dim + hidden_size * keep_outputs
+        #: Without its losses nothing would hold the posterior's noise in check, so training then uses the mean too.
+        self.draws_samples = True
+
+    def _join(self, latents: Tensor, outputs: Tensor) -> Tensor:
+        return th.cat([latents, outputs], dim=-1) if self.keep_outputs else latents
+
+    def for_acting(self, outputs: Tensor) -> Tensor:
+        return self._join(self.model.posterior(outputs)[0], outputs)
+
+    def for_training(self, outputs: Tensor, state: Tensor) -> tuple[Tensor, Latents | None]:
+        if not self.draws_samples:
+            return super().for_training(outputs, state)
+        before = state[None, :, : self.memory.hidden_size] if self.memory.state_size else th.zeros_like(outputs[:1])
+        mean, log_std = self.model.posterior(th.cat([before, outputs]))
+        samples = sample_gaussian(mean, log_std)
+        return self._join(samples[1:], outputs), Latents(mean, log_std, samples)

@@ -1,0 +1,68 @@
+"""From raw observations to feature vectors."""
+
+from typing import Any
+
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
+from torch import Tensor, nn
+
+from sb3_options.networks.layers import target_of
+from sb3_options.networks.normalization import Preprocessor
+from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
+
+#: SB3's extractors that send images through the Nature CNN.
+_NATURE_EXTRACTORS = (NatureCNN, CombinedExtractor)
+#: The smallest image that the Nature CNN's three convolutions fit.
+_SMALLEST_IMAGE = 36
+
+
+def choose_extractor(layout: ObservationLayout, default: type[BaseFeaturesExtractor] | None) -> type[BaseFeaturesExtractor]:
+    """SB3's extractor for a space. ``default`` is the one that the policy's name asks for, if any."""
+    space = layout.extractor_space()
+    if isinstance(space, spaces.Dict):
+        return CombinedExtractor
+    return default or (NatureCNN if is_image_space(space) else FlattenExtractor)
+
+
+def _check_images(space: spaces.Space, extractor_class: type, normalize_images: bool) -> None:
+    for key, part in parts(space).items():
+        image = is_image_space(part, normalized_image=not normalize_images)
+        if not image and extractor_class is NatureCNN:
+            raise ValueError(f"A CNN policy needs uint8 images, not {part}. Use MlpPolicy or MultiInputPolicy.")
+        if image and min(part.shape[1:]) < _SMALLEST_IMAGE:
+            raise ValueError(
+                f"The image '{key}' of shape {part.shape} is too small for the Nature CNN, which needs "
+                f"{_SMALLEST_IMAGE} pixels a side. Use gymnasium.wrappers.ResizeObservation or FlattenObservation."
+            )
+
+
+class Encoder(nn.Module):
+    """Normalises observations and passes them through one of SB3's features extractors."""
+
+    def __init__(
+        self,
+        layout: ObservationLayout,
+        extractor_class: type[BaseFeaturesExtractor],
+        extractor_kwargs: dict[str, Any],
+        normalize_images: bool,
+        normalize_observations: bool,
+    ) -> None:
+        super().__init__()
+        self.space, self._extractor_kwargs = layout.extractor_space(), extractor_kwargs
+        nature_cnn = extractor_class in _NATURE_EXTRACTORS
+        if nature_cnn:
+            _check_images(self.space, extractor_class, normalize_images)
+        self.preprocessor = Preprocessor(layout, normalize_images, normalize_observations, channels_last=nature_cnn)
+        self.features_extractor = extractor_class(self.space, **extractor_kwargs)
+        self.size = self.features_extractor.features_dim
+
+    def add_critic_extractor(self, shared: bool) -> None:
+        """Give the critics an extractor, their own or the policy's, with a target copy."""
+        own = self.features_extractor
+        self.critic_extractor = own if shared else type(own)(self.space, **self._extractor_kwargs)
+        self.critic_extractor_target = target_of(self.critic_extractor)
+
+    def forward(self, observations: TensorObservation) -> Tensor:
+        """The features that the agent acts on: (batch, size)."""
+        return self.features_extractor(self.preprocessor(observations))

@@ -1,0 +1,53 @@
+"""The terms that objectives share, as pure functions of tensors."""
+
+import torch as th
+from torch import Tensor
+from torch.nn import functional as F
+
+from sb3_options.networks.distributions import Categorical, max_entropy
+from sb3_options.support.averages import masked_mean
+
+
+def td_targets(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tensor:
+    """The rewards plus the discounted value of the state after them."""
+    return th.addcmul(rewards, discounts, next_values)
+
+
+def twin_loss(predictions: Tensor, targets: Tensor, mask: Tensor | None = None) -> Tensor:
+    """The mean squared error of each twin against the same targets: (twins, batch, ...) and (batch, ...) to a scalar."""
+    if mask is None:
+        return F.mse_loss(predictions, targets.detach().expand_as(predictions))
+    return masked_mean((predictions - targets.detach()).square().mean(0), mask)
+
+
+def soft_q_value(policy: Categorical, q_values: Tensor, temperature: Tensor) -> Tensor:
+    """A state's soft value under a uniform action prior (SVQN, Eq. 8): (batch, actions) to (batch,).
+
+    If the policy is the softmax of ``q_values``, this is ``temperature * log(mean(exp(q_values / temperature)))``.
+    """
+    return policy.average(q_values - temperature * policy.log_probs) - temperature * max_entropy(q_values, policy.action_masks)
+
+
+def gaussian_kl(mean: Tensor, log_std: Tensor, prior_mean: Tensor, prior_log_std: Tensor) -> Tensor:
+    """KL(Gaussian, prior) in each dimension (SVQN, Eq. 22)."""
+    log_ratio = log_std - prior_log_std
+    return 0.5 * ((2 * log_ratio).exp() + ((mean - prior_mean) * (-prior_log_std).exp()).square() - 1) - log_ratio
+
+
+def standard_kl(mean: Tensor, log_std: Tensor) -> Tensor:
+    """KL(Gaussian, standard normal) in each dimension (SVQN, Eq. 14)."""
+    return 0.5 * ((2 * log_std).exp() + mean.square() - 1) - log_std
+
+
+def reconstruction_error(predictions: Tensor, targets: Tensor, mask: Tensor | None, relative: bool) -> Tensor:
+    """The mean squared error (SVQN, Eq. 15 and 17): two (batch, ...) and a (batch,) mask to a scalar.
+
+    :param relative: Give the share of the targets' variance that is left unexplained, at most 1.
+        That depends neither on an image's size nor on how little of it moves.
+    """
+    predictions, targets = predictions.flatten(1), targets.flatten(1)
+    error = masked_mean((predictions - targets).square().mean(1), mask)
+    if not relative:
+        return error
+    variance = masked_mean((targets - masked_mean(targets, mask, per_feature=True)).square().mean(1), mask)
+    return error / th.maximum(variance, error.detach()).clamp(min=1e-4)

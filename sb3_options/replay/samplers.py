@@ -1,0 +1,37 @@
+"""Samplers choose which of a ring's rows to train on."""
+
+import math
+
+import numpy as np
+
+from sb3_options.replay.ring import EpisodeBuffer
+
+#: How many of the newest transitions count as recent.
+_RECENT_STEPS = 3000
+
+
+def random_envs(ring: EpisodeBuffer, rows: np.ndarray) -> np.ndarray:
+    """An env for each row."""
+    return np.random.randint(ring.n_envs, size=len(rows)) if ring.n_envs > 1 else np.zeros_like(rows)
+
+
+def count_recent(batch_size: int) -> int:
+    """How many of the rows that :func:`rows_ending_in_recent` draws are recent ones."""
+    return max(batch_size // 4, 1)
+
+
+def rows_ending_in_recent(ring: EpisodeBuffer, batch_size: int) -> np.ndarray:
+    """Uniform rows, but the last quarter shows where the agent goes now."""
+    newest = min(math.ceil(_RECENT_STEPS / ring.n_envs), ring.size())
+    rows, recent = np.random.randint(ring.size(), size=batch_size), count_recent(batch_size)
+    rows[-recent:] = (ring.pos - 1 - np.random.randint(newest, size=recent)) % ring.buffer_size
+    return rows
+
+
+def window_starts(ring: EpisodeBuffer, rows: np.ndarray, envs: np.ndarray, length: int) -> np.ndarray:
+    """The first rows of windows that hold the given ones at a random place.
+
+    If the given rows were the windows' starts, an episode's first steps would rarely be trained.
+    """
+    shifts = np.minimum(np.random.randint(length, size=len(rows)), ring.steps_behind(rows, envs))
+    return (rows - shifts) % ring.buffer_size

@@ -1,0 +1,119 @@
+"""Views read chosen rows of a ring as tensors: as single steps, or as windows of consecutive steps."""
+
+from typing import NamedTuple
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import Tensor
+
+from sb3_options.replay.carried import WithMemory, WithOptions
+from sb3_options.support.spaces import TensorObservation, map_parts
+
+
+class OptionSamples(NamedTuple):
+    """SB3's ``ReplayBufferSamples``, in its shapes, and the options, of shape (batch,)."""
+
+    observations: TensorObservation
+    actions: Tensor
+    next_observations: TensorObservation
+    dones: Tensor
+    rewards: Tensor
+    discounts: Tensor
+    options: Tensor
+    previous_options: Tensor
+    action_masks: Tensor | None = None
+    next_action_masks: Tensor | None = None
+    #: With ``n_steps`` above 1, the option of the last step that a return covers.
+    last_options: Tensor | None = None
+
+
+class BurnIn(NamedTuple):
+    """The steps before a window, each (burn_in, batch, ...). Where an episode has fewer, padding comes first."""
+
+    observations: TensorObservation
+    previous_actions: Tensor
+    mask: Tensor
+
+
+class SequenceSamples(NamedTuple):
+    """A batch of windows, time first. A window that is cut short is padded with its last observation."""
+
+    #: (length + n_steps, batch, ...), as are ``previous_actions`` and ``action_masks``.
+    observations: TensorObservation
+    previous_actions: Tensor
+    action_masks: Tensor | None
+    #: (length, batch, ...), as are the next four.
+    actions: Tensor
+    #: The discounted sum of up to ``n_steps`` rewards.
+    rewards: Tensor
+    #: The weight of the value that follows those rewards: 0 where the task ended.
+    discounts: Tensor
+    #: The place of that value in the window.
+    next_steps: Tensor
+    #: 1 for real steps and 0 for padding.
+    mask: Tensor
+    #: (batch, state_size): the recurrent state before the burn-in.
+    states: Tensor
+    burn_in: BurnIn | None
+
+
+def read_steps(ring: WithOptions, rows: np.ndarray, envs: np.ndarray, normalizer: VecNormalize | None) -> OptionSamples:
+    """The transitions at the given rows, each with the rewards of up to ``ring.n_steps`` steps."""
+    lengths = ring.steps_ahead(rows, envs, ring.n_steps + 1)
+    horizons = np.minimum(lengths, ring.n_steps)
+    observations, masks = ring.read_frames(rows, envs, np.array([[0], [ring.n_steps]]), lengths, normalizer)
+    returns, dones = ring.read_returns(rows, envs, horizons, normalizer)
+    return OptionSamples(
+        observations=map_parts(lambda pair: pair[0], observations),
+        actions=ring.read("actions", rows, envs),
+        next_observations=map_parts(lambda pair: pair[1], observations),
+        dones=ring.tensor(dones[:, None]),
+        rewards=ring.tensor(returns[:, None]),
+        discounts=ring.tensor((ring.gamma**horizons).astype(np.float32)[:, None]),
+        options=ring.read("options", rows, envs),
+        previous_options=ring.read("previous_options", rows, envs),
+        action_masks=None if masks is None else masks[0],
+        next_action_masks=None if masks is None else masks[1],
+        last_options=ring.read("options", rows + horizons - 1, envs) if ring.n_steps > 1 else None,
+    )
+
+
+def read_windows(
+    ring: WithMemory, rows: np.ndarray, envs: np.ndarray, length: int, burn_in: int, normalizer: VecNormalize | None
+) -> SequenceSamples:
+    """The windows that start at the given rows. None crosses an episode's start or end, or the write position."""
+    times = np.arange(length + ring.n_steps)[:, None]
+    lengths = ring.steps_ahead(rows, envs, len(times))
+    observations, action_masks = ring.read_frames(rows, envs, times, lengths, normalizer)
+    steps = np.minimum(times[:-1], lengths - 1)
+    actions = ring.actions[(rows + steps) % ring.buffer_size, envs]
+    steps = steps[:length]
+    horizons = np.minimum(lengths - steps, ring.n_steps)
+    returns, dones = ring.read_returns(rows + steps, envs, horizons, normalizer)
+
+    warm_up = np.minimum(ring.steps_behind(rows, envs), burn_in)
+    if ring.store_states:
+        states = ring.read("states", rows - warm_up, envs).float()
+    else:
+        states = ring.tensor(np.zeros((len(rows), ring.state_size), np.float32))
+    return SequenceSamples(
+        observations=observations,
+        previous_actions=ring.tensor(np.concatenate([ring.previous_actions[rows, envs][None], actions])),
+        action_masks=action_masks,
+        actions=ring.tensor(actions[:length]),
+        rewards=ring.tensor(returns),
+        discounts=ring.tensor((ring.gamma**horizons * (1 - dones)).astype(np.float32)),
+        next_steps=ring.tensor(steps + horizons),
+        mask=ring.tensor((times[:length] < lengths).astype(np.float32)),
+        states=states,
+        burn_in=_read_burn_in(ring, rows, envs, burn_in, warm_up, normalizer) if burn_in else None,
+    )
+
+
+def _read_burn_in(
+    ring: WithMemory, rows: np.ndarray, envs: np.ndarray, length: int, available: np.ndarray, normalizer: VecNormalize | None
+) -> BurnIn:
+    times = np.arange(-length, 0)[:, None]
+    offsets = np.maximum(times, -available)
+    observations, _ = ring.read_frames(rows, envs, offsets, np.ones_like(rows), normalizer)
+    return BurnIn(observations, ring.read("previous_actions", rows + offsets, envs), ring.tensor(times >= -available))
