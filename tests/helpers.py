@@ -16,11 +16,11 @@ IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
 def small(algorithm, env, policy="MultiInputPolicy", policy_kwargs=None, **kwargs):
     """A model that starts learning after 20 steps, and does so fast."""
     settings = {"learning_starts": 20, "buffer_size": 1000, "batch_size": 8, "train_freq": 4, "seed": 0, "device": "cpu"}
-    if algorithm is VMOC:
+    if issubclass(algorithm, VMOC):
         sizes = {"net_arch": {"pi": [16], "qf": [16], "option_pi": [8], "option_qf": [8]}, "embedding_dim": 4}
     else:
         settings["sequence_length"] = 4
-        sizes = {"net_arch": [16], "hidden_size": 8} | ({"latent_dim": 4} if algorithm is SVQN else {})
+        sizes = {"net_arch": [16], "hidden_size": 8} | ({"latent_dim": 4} if issubclass(algorithm, SVQN) else {})
     return algorithm(policy, env, policy_kwargs=sizes | (policy_kwargs or {}), **(settings | kwargs))
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch as th
 
 from helpers import BOTH, BOX, IMAGE, Counter, Masked, Sampled, randomize, small, weights
-from sb3_options import SVQN, VMOC
+from sb3_options import DSQN, SVQN, VMOC
 
 pytestmark = pytest.mark.filterwarnings("error:compile_update")
 
@@ -63,3 +63,12 @@ def test_on_cuda_no_graph_is_skipped(algorithm):
     th._dynamo.utils.counters.clear()
     model = small(algorithm, Counter(action_space=BOX), compile_update=True, device="cuda").learn(80)
     assert not th._dynamo.utils.counters["inductor"]["cudagraph_skips"] and weights(model).isfinite().all()
+
+
+def test_more_configurations_than_torch_s_limit_for_one_function_are_all_compiled(monkeypatch):
+    graphs = []
+    monkeypatch.setattr(th, "compile", partial(th.compile, backend=lambda graph, _: graphs.append(graph) or graph))
+    with th._dynamo.config.patch(recompile_limit=2):
+        for batch_size in (2, 3, 4):
+            small(DSQN, Counter(), compile_update=True, batch_size=batch_size).learn(24)
+    assert len(graphs) == 3

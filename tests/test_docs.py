@@ -1,8 +1,10 @@
 """The Python examples in the README and the manual run, with their training cut short."""
 
 import re
+import runpy
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 
 from sb3_options.common.algorithm import StatefulAlgorithm
@@ -19,3 +21,14 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(compile(example, page.name, "exec"), names)
     assert [link for link in re.findall(r"\]\((?!http)([^)#]+)", text) if not (page.parent / link).exists()] == []
+
+
+@pytest.mark.parametrize(("index", "metric"), [(0, "action_gap"), (1, "inverse_loss")])
+def test_each_extension_is_one_short_file_that_trains_and_loads(index, metric, tmp_path, monkeypatch):
+    example = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "extending.md").read_text(), re.DOTALL)[index]
+    (tmp_path / "example.py").write_text(example.replace("20_000", "200"))
+    monkeypatch.chdir(tmp_path)
+    model = runpy.run_path("example.py", run_name="__main__")["model"]
+    model.set_env(gym.make(["CartPole-v1", "Pendulum-v1"][index]))
+    assert model._n_updates == 25 and model.learn(108).logger.name_to_value[f"train/{metric}"] > 0
+    assert len(example.splitlines()) < 60

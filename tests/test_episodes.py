@@ -5,10 +5,12 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 from helpers import BOTH, Counter, Sampled, StopAt, small, weights
-from sb3_options import SVQN, VMOC
+from sb3_options import SVQN, VMOC, evaluate_policy
 
 
 @pytest.mark.parametrize("algorithm", BOTH)
@@ -145,3 +147,31 @@ def test_a_loss_that_is_not_finite_never_reaches_the_weights(algorithm, optimize
         model.train(2)
     assert all(map(th.equal, model.policy.network_parameters, before))
     assert weights(model).isfinite().all()
+
+
+class Evaluate(BaseCallback):
+    def _on_rollout_end(self):
+        if self.num_timesteps == 8:
+            evaluate_policy(self.model, self.model.get_env(), 1)
+
+    def _on_step(self):
+        return True
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+@pytest.mark.parametrize("in_callback", [False, True])
+def test_an_evaluation_on_the_training_env_cuts_the_episode(algorithm, in_callback):
+    model = small(algorithm, Counter(20)).learn(16 if in_callback else 8, Evaluate() if in_callback else None)
+    if not in_callback:
+        evaluate_policy(model, model.get_env(), 1)
+        model.learn(8, reset_num_timesteps=False)
+    buffer = model.replay_buffer
+    assert (buffer.next_observations - buffer.observations[:16] == [0, 1]).all()
+    assert buffer.episode_steps[:16, 0].tolist() == [*range(8)] * 2
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+def test_frames_stacked_over_a_normalizer_are_replayed_as_the_policy_saw_them(algorithm):
+    model = small(algorithm, VecFrameStack(VecNormalize(make_vec_env(Counter)), 3)).learn(44)
+    assert model._n_updates == 6 and np.allclose(model.replay_buffer.next_observations[-1], model._last_obs)
+    assert model._prepare_update(8)[0].observations.abs().max() <= np.abs(model.replay_buffer.next_observations).max()

@@ -1,6 +1,7 @@
 """onnxruntime against predict, over whole episodes."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from stable_baselines3.common.env_util import make_vec_env
@@ -53,6 +54,8 @@ def test_onnxruntime_acts_as_predict_does(algorithm, policy_kwargs, make_env, st
         normalizer.training = False
     export_onnx(model, tmp_path / "step.onnx")
     compare(model, model.env, tmp_path / "step.onnx", steps)
+    assert [(entry.domain, entry.version) for entry in onnx.load(tmp_path / "step.onnx").opset_import] == [("", 18)]
+    assert b".py" not in (tmp_path / "step.onnx").read_bytes()
 
 
 def test_the_command_exports_a_run_with_its_vecnormalize(zoo, tmp_path):

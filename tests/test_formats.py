@@ -1,5 +1,6 @@
 """Stored files: those of every released format open, and bad ones are explained."""
 
+import importlib
 import json
 import shutil
 import tracemalloc
@@ -116,3 +117,29 @@ def test_saving_and_loading_a_buffer_take_no_second_copy_and_skip_the_empty_part
     tracemalloc.stop()
     assert saving < 0.3 * filled and loading - kept < 0.3 * filled
     assert (tmp_path / "buffer.pkl").stat().st_size == pytest.approx(filled, rel=0.01)
+
+
+def test_a_buffer_with_more_options_or_from_sb3_is_refused_for_what_it_is(tmp_path):
+    small(VMOC, Counter(), learning_starts=99).learn(60).save_replay_buffer(tmp_path / "four")
+    DQN("MlpPolicy", Counter(), buffer_size=9).save_replay_buffer(tmp_path / "dqn")
+    model = small(VMOC, Counter(), n_options=2).learn(8)
+    with pytest.raises(ValueError, match="n_options=4"):
+        model.load_replay_buffer(tmp_path / "four")
+    with pytest.raises(ValueError, match="SB3's SAC, TD3 or DQN"):
+        model.load_replay_buffer(tmp_path / "dqn")
+    assert model.replay_buffer.size() == 8
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        ("vmoc.policies", "MlpOptionPolicy CnnOptionPolicy MultiInputOptionPolicy"),
+        ("svqn.policies", "MlpPolicy CnnPolicy MultiInputPolicy"),
+        ("baselines.policies", "CnnPolicy MultiInputPolicy"),
+        ("recurrent.policy", "RecurrentPolicy"),
+        ("vmoc.buffer", "OptionReplayBuffer"),
+        ("recurrent.buffer", "SequenceReplayBuffer"),
+    ],
+)
+def test_the_classes_that_saved_files_name_are_where_they_were(module, names):
+    assert all(isinstance(getattr(importlib.import_module(f"sb3_options.{module}"), name), type) for name in names.split())

@@ -51,6 +51,17 @@ def test_an_illegal_action_s_value_reaches_neither_a_choice_nor_a_target(algorit
                 # The first output makes up for the mean that the dueling head subtracts.
                 getattr(policy, name).output.bias.data += illegal_value * th.tensor([0.25, 0, 0, 0, 1])
         assert 3 not in model.predict(np.zeros((200, 1)), action_masks=[True, True, True, False])[0]
-        return [value.item() for value in model._losses(*model._prepare(model.replay_buffer.sample(64), True))[1].values()]
+        return [value.item() for value in model._losses(*model._prepare_update(64))[1].values()]
 
     assert losses(64.0) == pytest.approx(losses(0.0), abs=1e-5)
+
+
+class MaskWithBatchAxis(Masked):
+    def action_masks(self):
+        return super().action_masks()[None]
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+def test_an_env_s_mask_may_have_a_leading_axis_of_one(algorithm):
+    model = small(algorithm, make_vec_env(MaskWithBatchAxis, 2)).learn(40)
+    assert model.replay_buffer.columns["illegal_actions"].sum() == 40

@@ -1,7 +1,9 @@
 """An update that is replayed must give what the plain one does, and must not be replayed when it could not."""
 
 import copy
+import sys
 
+import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
@@ -40,11 +42,10 @@ def both_ways(script, algorithm=VMOC, make_env=Counter, **settings):
     """Run a script on two like models, of which only the first may replay. They must end alike."""
     models = []
     for enabled in (True, False):
-        model = small(algorithm, make_env(), **settings)
+        model = small(algorithm, make_env(), record_update=enabled, **settings)
         randomize(model.policy, 0.2)
         # With Adam's usual epsilon, a gradient that is only rounding error would make a whole step.
         model.policy.optimizer.param_groups[0]["eps"] = 1e-4
-        model._acting.enabled = model._updating.enabled = enabled
         script(model)
         models.append(model)
     assert th.allclose(weights(models[0]), weights(models[1]), rtol=1e-4, atol=2e-5)
@@ -56,7 +57,7 @@ def both_ways(script, algorithm=VMOC, make_env=Counter, **settings):
 def test_a_replayed_run_learns_what_a_plain_one_does(case):
     algorithm, make_env, settings = CASES[case]
     model = both_ways(lambda model: model.learn(60, log_interval=None), algorithm, make_env, **settings)
-    assert model._updating._tape is not None and model._acting._tape is not None
+    assert model._runner._updating.is_replaying and model._runner._acting.is_replaying
     assert {float(state["step"]) for state in model.policy.optimizer.state.values()} == {10}
 
 
@@ -69,6 +70,8 @@ def swap_memory(model):
     "change",
     [
         lambda model: setattr(model, "kl_coef", 5.0),
+        lambda model: setattr(model, "ent_coef", 0.3),
+        lambda model: setattr(model, "gamma", 0.5),
         lambda model: setattr(model, "batch_size", 3),
         lambda model: setattr(model, "lr_schedule", lambda _: 0.01),
         lambda model: model.policy.embedding.requires_grad_(False),
@@ -88,6 +91,52 @@ def test_a_change_in_mid_run_takes_effect(change):
         model.learn(28, reset_num_timesteps=False, log_interval=None)
 
     both_ways(script, SVQN)
+
+
+class Annealed(SVQN):
+    weight = 1.0
+
+    def _losses(self, *arguments):
+        loss, metrics = super()._losses(*arguments)
+        return self.weight * loss, metrics | {"weight": th.ones(()) * self.weight}
+
+
+def test_a_python_value_that_a_recording_froze_is_noticed(monkeypatch):
+    monkeypatch.setattr(replayer, "_FIRST_CHECK", 4)
+    model = small(Annealed, Counter(), train_freq=1).learn(40)
+    assert model._runner._updating.is_replaying
+    model.weight = 0.5
+    with pytest.warns(UserWarning, match="record_update=False"):
+        model.train(20)
+    model.weight = 0.25
+    model.train(1)
+    assert model.logger.name_to_value["train/weight"] == 0.25
+
+
+@pytest.mark.parametrize("wrap", [float, th.tensor, np.float32])
+def test_any_kind_of_frozen_constant_is_noticed(wrap, monkeypatch):
+    monkeypatch.setattr(replayer, "_FIRST_CHECK", 2)
+    replay, factors = Replayer(nn.Identity()), [2.0] * 3 + [3.0] * 4
+    with pytest.warns(UserWarning, match="has changed"):
+        results = [replay(lambda x, factor=factor: x * wrap(factor), (th.ones(()),)).item() for factor in factors]
+    assert results[-3:] == [3.0] * 3
+
+
+@pytest.mark.filterwarnings("error:A Python value")
+@pytest.mark.parametrize("case", CASES)
+def test_checking_an_unchanged_recording_raises_no_alarm(case, monkeypatch):
+    monkeypatch.setattr(replayer, "_FIRST_CHECK", 1)
+    algorithm, make_env, settings = CASES[case]
+    runner = small(algorithm, make_env(), **settings).learn(52)._runner
+    assert runner._updating.is_replaying and runner._acting.is_replaying
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+def test_an_untested_torch_has_no_private_api_used(algorithm, monkeypatch):
+    monkeypatch.setattr(th, "__version__", "2.99.0")
+    monkeypatch.setitem(sys.modules, "sb3_options.accelerate.recording", None)
+    monkeypatch.setattr("sb3_options.accelerate.optimization._is_plain_adam", None)
+    assert small(algorithm, Counter()).learn(40)._n_updates == 5
 
 
 class Counting(FlattenExtractor):
@@ -168,4 +217,4 @@ def test_each_stand_in_kernel_gives_what_torch_s_does():
     for _ in range(4):
         arguments = th.randn(2, 3, 5, generator=generator), th.randint(-2, 2, (2,), generator=generator)
         th.testing.assert_close(replay(function, arguments), function(*arguments), atol=1e-4, rtol=1e-4)
-    assert replay._tape is not None
+    assert replay.is_replaying

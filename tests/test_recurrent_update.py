@@ -1,10 +1,12 @@
 """The recurrent algorithms' updates against plain loops, and training against acting."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch as th
+import yaml
 from pytest import approx
 from stable_baselines3.common.noise import NormalActionNoise
 from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
@@ -12,8 +14,6 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution, 
 from helpers import BOX, Counter, randomize, small
 from sb3_options import DRQN, SVQN
 from sb3_options.networks.gru import unroll_gru
-from sb3_options.recurrent.update import actor_critic_losses, soft_q_losses, unroll
-from sb3_options.svqn.update import infer
 
 
 def collected(algorithm=SVQN, env=None, steps=12, **kwargs):
@@ -25,6 +25,18 @@ def collected(algorithm=SVQN, env=None, steps=12, **kwargs):
 
 def window(model, row):
     return model.replay_buffer.windows(np.array([row]), np.array([0]))
+
+
+def beliefs_of(model, batch):
+    """What the policy would act on: (time, windows, size)."""
+    policy = model.policy
+    features = policy.encoder(batch.observations.flatten(0, 1)).unflatten(0, batch.observations.shape[:2])
+    return policy.belief.for_acting(policy.belief.observe(features, batch.previous_actions, batch.states)[0])
+
+
+def without_noise(model):
+    model.policy.belief.draws_samples = False
+    return model
 
 
 def test_the_written_out_gru_matches_torch_s():
@@ -52,9 +64,9 @@ def test_training_sees_the_q_values_that_acting_saw(rnn_type, row, settings, tol
         acted.append(model.q_values(observation, state))
         state = (model.predict(observation, state)[1][0], np.array([action]))
     policy = model.policy
-    trained = policy.critic(policy.belief(unroll(policy, window(model, row))[1])).mean(0) * policy.value_unit()
+    trained = policy.controller.q_values(without_noise(model)._perceive(window(model, row)).features)
     assert np.ptp(acted, axis=0).min() > 10 * tolerance
-    np.testing.assert_allclose(trained[: 6 - row, 0].detach(), acted[row:], atol=tolerance)
+    np.testing.assert_allclose(trained[: 6 - row].detach(), acted[row:], atol=tolerance)
 
 
 @pytest.mark.parametrize("algorithm", [SVQN, DRQN])
@@ -63,8 +75,8 @@ def test_the_td_loss_equals_a_plain_loop(algorithm, truncate):
     temperature = 0.7 if algorithm is SVQN else 0.0
     model = collected(algorithm, Counter(3, truncate), n_steps=2, gamma=0.5, ent_coef=temperature)
     policy, batch = model.policy, window(model, 0)
-    beliefs = policy.belief(unroll(policy, batch)[1])
-    online, target = (10 * critic(beliefs)[:, :, 0].detach().double() for critic in (policy.critic, policy.critic_target))
+    beliefs = beliefs_of(model, batch)
+    online, target = (10 * critic(beliefs[:, 0]).detach().double() for critic in (policy.critic, policy.critic_target))
 
     def value(time):
         if temperature == 0:
@@ -74,18 +86,17 @@ def test_the_td_loss_equals_a_plain_loop(algorithm, truncate):
 
     targets = [1 + 0.5 * 2 + 0.25 * value(2), 2 + 0.5 * 3 + 0.25 * value(3) * truncate, 3 + 0.5 * value(3) * truncate]
     errors = [online[:, time, batch.actions[time, 0, 0]] - targets[time] for time in range(3)]
-    assert soft_q_losses(policy, batch, beliefs, "auto").td.item() == approx(
-        th.cat(errors).square().mean().item() / 100, rel=1e-4
-    )
+    metrics = model._objectives[0](without_noise(model)._perceive(batch)).metrics
+    assert metrics["critic_loss"].item() == approx(th.cat(errors).square().mean().item() / 100, rel=1e-4)
 
 
-def test_the_actor_and_critic_losses_equal_a_plain_calculation():
+def test_the_actor_and_critic_losses_equal_a_plain_calculation(monkeypatch):
+    monkeypatch.setattr(th, "randn_like", th.ones_like)
     model = collected(env=Counter(2, True, BOX), sequence_length=2, gamma=0.5, ent_coef=0.7)
     policy, batch = model.policy, window(model, 0)
-    beliefs = policy.belief(unroll(policy, batch)[1])
+    beliefs = beliefs_of(model, batch)
     mean, log_std = policy.actor(beliefs).chunk(2, dim=-1)
-    th.manual_seed(1)
-    actions = (mean + log_std.exp() * th.randn(3, 1, 2)).tanh()
+    actions = (mean + log_std.exp()).tanh()
     bonus = -0.7 * TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform()).log_prob(actions).sum(-1)[:, 0]
 
     def q(critic, time, action):
@@ -94,19 +105,18 @@ def test_the_actor_and_critic_losses_equal_a_plain_calculation():
     targets = [t + 0.5 * (q(policy.critic_target, t, actions[t]).min() + bonus[t]) for t in (1, 2)]
     errors = th.cat([q(policy.critic, t, batch.actions[t]) - targets[t] for t in (0, 1)])
     objective = sum(q(policy.critic, t, actions[t]).min() + bonus[t] for t in (0, 1)) / 2
-    th.manual_seed(1)
-    losses = actor_critic_losses(policy, batch, beliefs, "auto")
-    assert losses.td.item() == approx(errors.square().mean().item() / 100, rel=1e-3)
-    assert losses.policy.item() == approx(-objective.item() / 10, rel=1e-3)
-    losses.policy.backward()
+    metrics = model._objectives[0](without_noise(model)._perceive(batch)).metrics
+    assert metrics["critic_loss"].item() == approx(errors.square().mean().item() / 100, rel=1e-3)
+    assert metrics["actor_loss"].item() == approx(-objective.item() / 10, rel=1e-3)
+    metrics["actor_loss"].backward()
     assert all(p.grad is None for module in (policy.critic, policy.memory) for p in module.parameters())
 
 
 def test_the_variational_terms_equal_a_plain_loop(monkeypatch):
     monkeypatch.setattr(th, "randn_like", th.ones_like)
-    model = collected(env=Counter(3))
+    model = collected(env=Counter(3), balance_losses=False)
     policy, batch = model.policy, window(model, 0)
-    networks, (state, outputs) = policy.model, unroll(policy, batch)
+    networks, outputs = policy.model, beliefs_of(model, batch)[..., -8:]
 
     def normal(head, inputs):
         mean, log_std = head(inputs)
@@ -125,13 +135,20 @@ def test_the_variational_terms_equal_a_plain_loop(monkeypatch):
         )
         rows.append([term.mean().item() for term in terms])
         action = th.eye(3)[batch.actions[time, 0, 0]]
-    assert [term.item() for term in infer(policy, batch, state, outputs, False)[1]] == approx(np.mean(rows, 0), rel=1e-4)
+    metrics = model._objectives[1](model._perceive(batch)).metrics
+    names = ("kl", "prior_kl", "reconstruction_loss", "prior_reconstruction_loss")
+    assert [metrics[name].item() for name in names] == approx(np.mean(rows, 0), rel=1e-4)
+
+
+def test_the_paper_s_settings_weigh_each_summed_kl_by_one():
+    for block in yaml.safe_load((Path(__file__).parent.parent / "hyperparams" / "svqn-paper.yml").read_text()).values():
+        assert block["kl_coef"] / eval(block["policy_kwargs"])["latent_dim"] == block["reconstruction_coef"] == 1
 
 
 def test_the_total_weighs_the_terms_as_documented():
     model = collected(kl_coef=0.3, reconstruction_coef=2.0, ent_coef=1.0, balance_losses=False)
     total, terms = model._losses(window(model, 0), False)
-    expected = terms["critic_loss"] * model.policy.value_unit() ** 2 + 0.3 * (terms["kl"] + terms["prior_kl"])
+    expected = terms["critic_loss"] * model.policy.controller.value_unit() ** 2 + 0.3 * (terms["kl"] + terms["prior_kl"])
     assert total.item() == approx((expected + 2 * (terms["reconstruction_loss"] + terms["prior_reconstruction_loss"])).item())
 
 
@@ -140,8 +157,8 @@ def test_padding_does_not_change_the_loss(action_space, monkeypatch):
     monkeypatch.setattr(th, "randn_like", th.ones_like)
     original, results = collected(env=Counter(5, True, action_space)), []
     for length in (8, 64):
-        model = copy.copy(original)
-        model.policy, model.replay_buffer.sequence_length = copy.deepcopy(original.policy), length
+        model = copy.deepcopy(original)
+        model.sequence_length = length
         total, metrics = model._losses(window(model, 1), True)
         results.append([total.item(), *(value.item() for value in metrics.values())])
     assert results[0] == approx(results[1], rel=1e-4)

@@ -248,9 +248,9 @@ def test_drqn_is_greedy_but_for_its_exploration_rate():
 def test_an_update_stays_on_its_device_and_a_buffer_file_has_none(algorithm, make_env, tmp_path):
     """Torch's meta device holds no numbers: reading one back, or mixing in a CPU tensor, raises."""
     model = small(algorithm, make_env(), **({"burn_in": 2} if algorithm is SVQN else {})).learn(20)
-    model.policy.to("meta")._finish(model.lr_schedule)
+    model.policy.to("meta").upkeep.network_parameters = list(model.policy.parameters())
     model.replay_buffer.device = th.device("meta")
-    loss, metrics = model._losses(*model._prepare(model.replay_buffer.sample(8), True))
+    loss, metrics = model._losses(*model._prepare_update(8))
     loss.backward()
     assert all(value.is_meta for value in metrics.values())
     model.save_replay_buffer(tmp_path / "buffer")

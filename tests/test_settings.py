@@ -1,12 +1,15 @@
 """Bad input is refused by name, in the constructor and in load."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import VecFrameStack
 
 from helpers import BOTH, BOX, IMAGE, Counter, Sampled, small
 from sb3_options import DRQN, DSQN, SVQN, VMOC, RecurrentSAC
@@ -37,6 +40,9 @@ SHARED = [
     ("target_entropy", 5.0),
     ("max_grad_norm", 0),
     ("compile_update", "yes"),
+    ("record_update", "no"),
+    ("batch_size", 10**9),
+    ("n_steps", 10**9),
     ("use_sde", True),
     ("sde_sample_freq", 4),
     ("use_sde_at_warmup", True),
@@ -49,6 +55,7 @@ SHARED = [
 OWN = {
     VMOC: [
         ("n_options", 0),
+        ("n_options", 10**9),
         ("option_ent_coef", -1),
         ("target_option_entropy", 9.0),
         ("mi_coef", None),
@@ -60,6 +67,7 @@ OWN = {
     ],
     SVQN: [
         ("sequence_length", 0),
+        ("sequence_length", 10**9),
         ("burn_in", 5000),
         ("store_states", "no"),
         ("kl_coef", -1),
@@ -92,6 +100,9 @@ def test_every_argument_is_checked_in_the_constructor_and_in_load(algorithm, tmp
         (VMOC, {"policy_kwargs": {"net_arc": []}}, "Did you mean 'net_arch'"),
         (VMOC, {"policy_kwargs": {"net_arch": {"vf": []}}}, "net_arch key 'vf'"),
         (VMOC, {"policy_kwargs": {"net_arch": [64, 0]}}, r"net_arch\[1\]"),
+        (VMOC, {"policy_kwargs": {"net_arch": [10**9]}}, r"net_arch\[0\].* to [\d,]+"),
+        (VMOC, {"policy_kwargs": {"embedding_dim": 10**9}}, r"embedding_dim.* to [\d,]+"),
+        (SVQN, {"policy_kwargs": {"hidden_size": 10**9}}, r"hidden_size.* to [\d,]+"),
         (VMOC, {"policy_kwargs": {"n_options": 2}}, "does not belong in policy_kwargs"),
         (VMOC, {"policy_kwargs": {"activation_fn": "relu"}}, "activation_fn"),
         (VMOC, {"switch_cost": 0.1, "target_duration": 5}, "target_duration=5.0 has no effect"),
@@ -119,6 +130,7 @@ def test_misspellings_and_combinations(algorithm, settings, message):
         (spaces.Text(4), None, "TransformObservation"),
         (spaces.Box(0, 255, (8, 8, 3), np.uint8), None, "ResizeObservation"),
         (BOX, spaces.MultiDiscrete([2, 2]), "TransformAction"),
+        (BOX, spaces.Box(np.finfo("f").min, np.finfo("f").max, (1,)), r"bounds -3.4\d*e\+38 to .*TransformAction"),
         (BOX, spaces.Box(-np.inf, np.inf, (1,)), "TransformAction"),
     ],
 )
@@ -171,3 +183,43 @@ def test_a_buffer_that_cannot_fit_is_reported_with_its_size_before_any_step():
     with pytest.raises(ValueError, match=r"takes 13\d,\d00.0 GB.*Lower buffer_size"):
         model.learn(10**11)
     assert model.num_timesteps == 0
+
+
+@pytest.mark.parametrize(
+    ("membership", "folder", "limit", "used"),
+    [
+        ("0::/job/step", "job", "memory.max", "anon"),
+        ("7:memory:/job/step", "memory/job", "memory.limit_in_bytes", "total_rss"),
+    ],
+)
+def test_a_buffer_that_does_not_fit_the_job_s_cgroup_is_refused(membership, folder, limit, used, tmp_path, monkeypatch):
+    (tmp_path / folder / "step").mkdir(parents=True)
+    (tmp_path / folder / "step" / "memory.max").write_text("max\n")
+    (tmp_path / folder / limit).write_text("500000000\n")
+    (tmp_path / folder / "memory.stat").write_text(f"file 100000000\n{used} 400000000\n")
+    (tmp_path / "memberships").write_text(f"3:cpu,cpuacct:/job\n{membership}\n")
+    monkeypatch.setattr("sb3_options.replay.ram_check._MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr("sb3_options.replay.ram_check._CGROUPS", tmp_path)
+    with pytest.raises(ValueError, match=r"takes 0.3 GB, and 0.1 GB are available"):
+        small(SVQN, Sampled(IMAGE), buffer_size=200_000).learn(200_000)
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+def test_a_default_dtype_of_float64_is_refused_by_name(algorithm):
+    th.set_default_dtype(th.float64)
+    try:
+        with pytest.raises(ValueError, match=r"default dtype is torch.float64"):
+            small(algorithm, Counter())
+    finally:
+        th.set_default_dtype(th.float32)
+
+
+def test_a_refusal_names_the_wrapper_that_caused_it():
+    nested = gym.wrappers.TimeAwareObservation(gym.wrappers.TimeLimit(Sampled(spaces.Tuple([BOX])), 9), flatten=False)
+    as_text = gym.wrappers.TransformObservation(nested, str, spaces.Text(4))
+    with pytest.raises(ValueError, match="wrappers: TransformObservation, TimeAwareObservation"):
+        small(VMOC, as_text)
+    undeclared = VecFrameStack(make_vec_env(Counter), 2)
+    undeclared.observation_space = Counter().observation_space
+    with pytest.raises(ValueError, match=r"Unexpected shape.*VecFrameStack"):
+        small(VMOC, undeclared).learn(1)

@@ -170,7 +170,7 @@ class StatefulAlgorithm(Collector):
 
     def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
         """Sample a batch, and return the arguments of :meth:`_losses`."""
-        return (self.replay_buffer.sample(batch_size, self._vec_normalize_env),)
+        return (self.replay_buffer.sample(batch_size, self._replay_normalizer),)
 
     def _normalizes_observations(self) -> bool:
         """Whether the policy has to, because no ``VecNormalize`` does."""

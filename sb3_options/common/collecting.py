@@ -10,6 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_options.accelerate import Runner
 from sb3_options.common.configured import ConfiguredAlgorithm
@@ -20,7 +21,8 @@ from sb3_options.replay.ram_check import keep_temporaries_on_heap, reserve
 from sb3_options.replay.ring import EpisodeBuffer
 from sb3_options.support import checks
 from sb3_options.support.masks import has_masks, read_masks
-from sb3_options.support.spaces import join
+from sb3_options.support.spaces import ObservationLayout, join
+from sb3_options.support.wrappers import naming_wrappers
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="Collector")
 
@@ -55,6 +57,18 @@ class Collector(ConfiguredAlgorithm, OffPolicyAlgorithm):
         if noise is not None and self.n_envs > 1 and not isinstance(noise, VectorizedActionNoise):
             noise = VectorizedActionNoise(noise, self.n_envs)
         vars(self)["action_noise"] = noise
+
+    @property
+    def _replay_normalizer(self) -> VecNormalize | None:
+        """The ``VecNormalize`` whose raw values are stored, to be normalised anew at each replay.
+
+        Under a wrapper that reshapes observations, such as ``VecFrameStack``, its raw values are not what the policy
+        sees, so steps are stored as they arrive.
+        """
+        normalizer = self._vec_normalize_env
+        if normalizer is None or normalizer.observation_space is self.observation_space:
+            return normalizer
+        return normalizer if ObservationLayout(normalizer.observation_space).shapes == self.policy.layout.shapes else None
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         super().set_env(env, force_reset)
@@ -117,7 +131,8 @@ class Collector(ConfiguredAlgorithm, OffPolicyAlgorithm):
     def _look_at_env(self) -> None:
         """Check the observation that learning starts from, and read its action masks."""
         assert self.env is not None
-        check_observation(self.policy.layout, self._last_obs, self.num_timesteps)
+        with naming_wrappers(self.env):
+            check_observation(self.policy.layout, self._last_obs, self.num_timesteps)
         self._last_masks = read_masks(self.env) if has_masks(self.env) else None
 
     def _sample_action(
@@ -163,7 +178,7 @@ class Collector(ConfiguredAlgorithm, OffPolicyAlgorithm):
         infos: list[dict[str, Any]],
     ) -> None:
         assert self.env is not None and self._pending_state is not None
-        normalizer = self._vec_normalize_env
+        normalizer = self._replay_normalizer
         raw_obs = self._last_obs if normalizer is None else self._last_original_obs
         raw_new_obs = new_obs if normalizer is None else normalizer.get_original_obs()
         raw_reward = reward if normalizer is None else normalizer.get_original_reward()
@@ -199,8 +214,8 @@ class Collector(ConfiguredAlgorithm, OffPolicyAlgorithm):
         for index in np.flatnonzero(dones):
             final = infos[index].get("terminal_observation")
             if final is not None:
-                if self._vec_normalize_env is not None:
-                    final = self._vec_normalize_env.unnormalize_obs(final)
+                if (normalizer := self._replay_normalizer) is not None:
+                    final = normalizer.unnormalize_obs(final)
                 for key, part in layout.batch(final)[0].items():
                     batch[key][index] = part[0]
         observation = join(batch, self.observation_space)

@@ -17,6 +17,7 @@ from sb3_options.common import migrations, settings
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile, atomic_write, check_version, find_file
 from sb3_options.support.spaces import check_spaces
+from sb3_options.support.wrappers import naming_wrappers
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ConfiguredAlgorithm")
 
@@ -47,7 +48,8 @@ class ConfiguredAlgorithm(BaseAlgorithm):
             checks.check_names("policy", [policy], self.policy_aliases)
         if env is not None:
             env = maybe_make_env(env, values["verbose"])
-            check_spaces(env.observation_space, env.action_space)
+            with naming_wrappers(env):
+                check_spaces(env.observation_space, env.action_space)
             if isinstance(env.observation_space, spaces.Dict) and str(policy).startswith(("Mlp", "Cnn")):
                 raise ValueError(f"A Dict observation space needs 'MultiInput{str(policy)[3:]}', not '{policy}'.")
         constructor = super().__init__

@@ -54,7 +54,8 @@ def reorder_optimizer(names: list[list[str]], frozen: set[str], state: dict[str,
     """
     if "param_names" in state["param_groups"][0]:
         return None
-    moments, groups, start = {}, [], 0
+    moments: dict[int, Any] = {}
+    groups, start = [], 0
     for saved, group in zip(state["param_groups"], names, strict=True):
         old_order = sorted((name for name in group if name not in frozen), key=lambda name: name != "controller.embeddings")
         if len(old_order) != len(saved["params"]):

@@ -1,6 +1,10 @@
 """Replay buffers on disk: an ``.npz`` archive of the filled rows, with a JSON header."""
 
+import pickle
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -51,9 +55,22 @@ def save_buffer(buffer: EpisodeBuffer, path: PathOrFile) -> None:
         write_archive(file, header, arrays | final_frame_arrays(buffer, buffer.final_frames))
 
 
+def _is_pickle(source: Any) -> bool:
+    with open(source, "rb") if isinstance(source, Path) else nullcontext(source) as file:
+        start, first_byte = file.tell(), file.read(1)
+        file.seek(start)
+    return first_byte == pickle.PROTO
+
+
 def load_buffer(path: PathOrFile, make_buffer: Callable[[int, int], EpisodeBuffer]) -> EpisodeBuffer:
     """Read a file into a new buffer, made by ``make_buffer(buffer_size, n_envs)``. Its open episodes are cut."""
-    with read_archive(find_file(path, ".pkl"), FORMAT, FORMAT_VERSION) as archive:
+    source = find_file(path, ".pkl")
+    if _is_pickle(source):
+        raise ValueError(
+            f"{path} is a pickle, such as the buffer that SB3's SAC, TD3 or DQN saves, and has no options or recurrent "
+            "states. Load a buffer that this algorithm saved."
+        )
+    with read_archive(source, FORMAT, FORMAT_VERSION) as archive:
         header = archive.header
         buffer = make_buffer(header["rows"] * header["n_envs"], header["n_envs"])
         if header["masked"]:

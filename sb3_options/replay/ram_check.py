@@ -2,11 +2,17 @@
 
 import math
 import warnings
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import psutil
 
 from sb3_options.replay.ring import EpisodeBuffer
+
+_MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+#: By the controller's name, which is empty in version 2: the limit's file, and the statistic of what cannot be evicted.
+_CGROUP_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 
 
 def keep_temporaries_on_heap() -> None:
@@ -17,9 +23,22 @@ def keep_temporaries_on_heap() -> None:
     np.empty(31 << 20, dtype=np.uint8)
 
 
+def _room_in_cgroups() -> Iterator[int]:
+    """The bytes left under each limit that a container or a cluster job has put on this process."""
+    for membership in _MEMBERSHIPS.read_text().splitlines() if _MEMBERSHIPS.exists() else []:
+        _, controller, group = membership.split(":", 2)
+        if controller in _CGROUP_FILES:
+            limit_name, used_name = _CGROUP_FILES[controller]
+            for ancestor in (Path(group), *Path(group).parents):
+                folder = _CGROUPS / controller / ancestor.relative_to("/")
+                if (folder / limit_name).exists() and (limit := (folder / limit_name).read_text().strip()) != "max":
+                    statistics = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+                    yield max(int(limit) - int(statistics.get(used_name, 0)), 0)
+
+
 def reserve(buffer: EpisodeBuffer, steps: int) -> None:
     """Allocate the buffer. Raise if ``steps`` more transitions cannot fit, and warn if only the whole buffer cannot."""
-    available = psutil.virtual_memory().available
+    available = min([psutil.virtual_memory().available, *_room_in_cgroups()])
     free_rows = buffer.buffer_size - buffer.size()
     fitting = (buffer.size() + available // buffer.row_bytes) * buffer.n_envs
     message = (

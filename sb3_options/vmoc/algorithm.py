@@ -162,6 +162,9 @@ class VMOC(StatefulAlgorithm):
     def _apply_setting(self, name: str, before: Any) -> None:
         if name == "freeze_options":
             self.policy.freeze_options(self.freeze_options)
+        if name == "target_duration":
+            # A measured rate that is far from the new target would only push the switch cost further than it must go.
+            self._switch_rate = self._target_switch_rate()
         super()._apply_setting(name, before)
 
     def _target_switch_rate(self) -> float:
@@ -182,7 +185,7 @@ class VMOC(StatefulAlgorithm):
     def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
         policy, buffer = self.policy, self.replay_buffer
         has_territories = self.mi_form == "information" and self.mi_coef != 0
-        samples = (buffer.sample_with_recent if has_territories else buffer.sample)(batch_size, self._vec_normalize_env)
+        samples = (buffer.sample_with_recent if has_territories else buffer.sample)(batch_size, self._replay_normalizer)
         if self._normalizes_observations() and not self.freeze_options and self._n_updates % _NORMALIZER_INTERVAL == 0:
             policy.encoder.preprocessor.update(samples.observations, weight=_NORMALIZER_INTERVAL)
         # A floor under the shares bounds the bonus for an option that has fallen out of use.

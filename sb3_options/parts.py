@@ -1,0 +1,19 @@
+"""What a new algorithm or loss is built from. docs/extending.md shows how."""
+
+from sb3_options.common import settings
+from sb3_options.networks.layers import perceptron
+from sb3_options.objectives.base import Loss, Objective, Transitions
+from sb3_options.recurrent.algorithm import RecurrentAlgorithm
+from sb3_options.recurrent.policy import RecurrentPolicy
+from sb3_options.support.averages import masked_mean
+
+__all__ = [
+    "Loss",
+    "Objective",
+    "RecurrentAlgorithm",
+    "RecurrentPolicy",
+    "Transitions",
+    "masked_mean",
+    "perceptron",
+    "settings",
+]
