@@ -29,6 +29,13 @@ zoo_plugin.register()
 
 TINY = "-params learning_starts:100 batch_size:8 train_freq:20 policy_kwargs:dict(net_arch=[8])"
 FORMAT_1 = Path(__file__).parent / "fixtures/v1/sweep"
+#: The command that wrote it.
+FORMAT_1_SWEEP = (
+    "sweep --env CartPole-v1 -n 64 --eval-freq 16 --eval-episodes 1 --checkpoint-freq 16"
+    " --variant 'small=vmoc -params learning_starts:20 batch_size:4 train_freq:4 buffer_size:100"
+    " policy_kwargs:dict(net_arch=dict(pi=[4],qf=[4],option_pi=[4],option_qf=[4]),embedding_dim=2)'"
+    " --variant 'peer=ppo -params n_envs:1 n_steps:16 batch_size:16 n_epochs:1 policy_kwargs:dict(net_arch=[4])'"
+)
 
 
 def command(text):
@@ -81,12 +88,7 @@ def in_process(here, monkeypatch):
 
 def test_an_unfinished_sweep_of_format_1_is_finished(in_process, capsys):
     shutil.copytree(FORMAT_1, "logs")
-    sizes = "dict(net_arch=dict(pi=[4],qf=[4],option_pi=[4],option_qf=[4]),embedding_dim=2)"
-    command(
-        "sweep --env CartPole-v1 -n 64 --eval-freq 16 --eval-episodes 1 --checkpoint-freq 16"
-        f" --variant 'small=vmoc -params learning_starts:20 batch_size:4 train_freq:4 buffer_size:100 policy_kwargs:{sizes}'"
-        " --variant 'peer=ppo -params n_envs:1 n_steps:16 batch_size:16 n_epochs:1 policy_kwargs:dict(net_arch=[4])'"
-    )
+    command(FORMAT_1_SWEEP)
     assert "at step 40 of 64" in capsys.readouterr().err
     # Format 1 had no checkpoint for PPO, so that run starts over, and what it had written is kept.
     for algo, updates in (("vmoc", 11), ("ppo", 4)):

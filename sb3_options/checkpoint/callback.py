@@ -9,13 +9,14 @@ from typing import Any
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_options.checkpoint import model_state, other_callbacks, store
+from sb3_options.checkpoint import defaults, format_1, model_state, other_callbacks, store
 from sb3_options.checkpoint.error_hook import ErrorHook
 from sb3_options.checkpoint.experience import experience_of
 from sb3_options.checkpoint.fingerprint import differences, fingerprint
 from sb3_options.checkpoint.lock import FolderLock
 from sb3_options.checkpoint.logs import Logs
 from sb3_options.checkpoint.signals import StopSignals
+from sb3_options.common.configured import ConfiguredAlgorithm
 from sb3_options.support import checks
 from sb3_options.support.files import atomic_write
 
@@ -52,7 +53,7 @@ class ResumableCheckpoint(BaseCallback):
         self._logs = Logs(model, other_callbacks.evaluation_envs(self._root), self.path)
         self._experience = experience_of(model, self.path, self._logs)
         self._total: float = self.locals["total_timesteps"]
-        self._settings = fingerprint(model, self._total)
+        self._settings, self._defaults = fingerprint(model, self._total), defaults.current_defaults(type(model))
         self._saved_at: int | None = None
         with ExitStack() as resources:
             self._lock = resources.enter_context(closing(FolderLock(self.path)))
@@ -71,17 +72,35 @@ class ResumableCheckpoint(BaseCallback):
         model = self.model
         # Starting this script has emptied the run's logs, so they are put back even if it is refused.
         self._logs.restore_files(state["logs"])
-        if changed := differences(state["settings"], self._settings):
-            raise ValueError(
-                f"The checkpoint in {self.path} belongs to another run: {'; '.join(changed)}. "
-                "Go back to its settings to resume it, or give this run a folder of its own."
-            )
+        if isinstance(model, ConfiguredAlgorithm):
+            self._keep_first_defaults(model, format_1.upgrade(state, model) if state["version"] == 1 else state)
+        else:
+            self._refuse_changes(state["settings"])
         self._saved_at = state["model"]["counters"]["num_timesteps"]
         self._experience.restore(state)
         model_state.restore(model, state["model"])
         other_callbacks.restore(self._root, state["callbacks"])
         self._logs.resume(state["logs"])
         print(f"Resuming {self.path} at step {model.num_timesteps:,} of {self._total:,.0f}.", file=sys.stderr)
+
+    def _keep_first_defaults(self, model: ConfiguredAlgorithm, state: dict[str, Any]) -> None:
+        kept = defaults.to_keep(model, state["settings"], state["defaults"])
+        self._settings |= {name: state["settings"][name] for name in kept}
+        self._refuse_changes(state["settings"])
+        # Later saves must hold the defaults that the run began with, not this release's.
+        self._defaults |= state["defaults"]
+        defaults.rebuild(model, kept, state)
+        if kept:
+            self._experience = experience_of(model, self.path, self._logs)
+            values = ", ".join(f"{name}={value!r}" for name, value in kept.items())
+            print(f"The defaults have changed since this run began. It keeps {values}.", file=sys.stderr)
+
+    def _refuse_changes(self, saved_settings: dict[str, Any]) -> None:
+        if changed := differences(saved_settings, self._settings):
+            raise ValueError(
+                f"The checkpoint in {self.path} belongs to another run: {'; '.join(changed)}. "
+                "Go back to its settings to resume it, or give this run a folder of its own."
+            )
 
     def _on_rollout_start(self) -> None:
         assert self._saved_at is not None
@@ -144,6 +163,8 @@ class ResumableCheckpoint(BaseCallback):
         try:
             state = {
                 "settings": self._settings,
+                "defaults": self._defaults,
+                "layout": getattr(model, "policy_layout", {}),
                 "model": model_state.capture(model, steps),
                 "callbacks": other_callbacks.capture(self._root, steps, model.n_envs),
             }

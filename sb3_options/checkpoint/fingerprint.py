@@ -8,16 +8,16 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import Schedule
 
+from sb3_options.common.settings import INCIDENTAL, names_with
 from sb3_options.support.checks import argument_names
 from sb3_options.support.spaces import describe_space
 
-#: Arguments that do not change what is learnt, or that are described in another way.
-_LEFT_OUT = {
-    *("env", "policy", "verbose", "device", "compile_update", "record_update"),
-    *("tensorboard_log", "stats_window_size", "_init_setup_model"),
-}
+#: Arguments that are not settings. The env and the policy are described in another way.
+_NOT_SETTINGS = ("env", "policy", "_init_setup_model")
+#: SB3's algorithms declare nothing, so these stand for their ``INCIDENTAL`` settings.
+_INCIDENTAL_IN_SB3 = ("verbose", "device", "tensorboard_log", "stats_window_size")
+_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf")
 _NORMALIZER_SETTINGS = ("norm_obs", "norm_reward", "norm_obs_keys", "clip_obs", "clip_reward", "gamma", "epsilon")
 
 
@@ -40,14 +40,18 @@ def _describe(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else getattr(value, "__name__", type(value).__name__)
 
 
-def _describe_schedule(schedule: Schedule) -> float | list[float]:
-    values = [float(schedule(progress)) for progress in (1.0, 0.75, 0.5, 0.25, 0.0)]
+def describe_setting(name: str, value: Any) -> Any:
+    """A setting as a plain value. A schedule is known by some of its values."""
+    if not (name in _SCHEDULES and callable(value)):
+        return _describe(value)
+    values = [float(value(progress)) for progress in (1.0, 0.75, 0.5, 0.25, 0.0)]
     return values[0] if len(set(values)) == 1 else values
 
 
 def fingerprint(model: BaseAlgorithm, total_timesteps: float) -> dict[str, Any]:
     assert model.env is not None
-    names = [name for name in argument_names(type(model)) if name not in _LEFT_OUT and hasattr(model, name)]
+    left_out = [*_NOT_SETTINGS, *(names_with(INCIDENTAL, type(model)) or _INCIDENTAL_IN_SB3)]
+    names = [name for name in argument_names(type(model)) if name not in left_out and hasattr(model, name)]
     normalizer = model.get_vec_normalize_env()
     # A worker process may be unable to pickle its env's spec, and would die trying.
     spec = getattr(getattr(model.env.unwrapped, "envs", [None])[0], "spec", None)
@@ -56,16 +60,13 @@ def fingerprint(model: BaseAlgorithm, total_timesteps: float) -> dict[str, Any]:
         "policy": model.policy_class,
         **({} if spec is None else {"env": spec.id}),
         **{name: getattr(model, name) for name in ["observation_space", "action_space", "n_envs", *names]},
-        "learning_rate": _describe_schedule(model.lr_schedule),
+        "learning_rate": model.lr_schedule,
         "total_timesteps": total_timesteps,
         "VecNormalize": normalizer and {name: getattr(normalizer, name, None) for name in _NORMALIZER_SETTINGS},
     }
-    for name in ("clip_range", "clip_range_vf"):
-        if callable(settings.get(name)):
-            settings[name] = _describe_schedule(settings[name])
     if isinstance(model, OffPolicyAlgorithm) and model.replay_buffer is not None:
         settings["buffer_size"] = model.replay_buffer.buffer_size * model.replay_buffer.n_envs
-    return _describe(settings)
+    return {name: describe_setting(name, value) for name, value in settings.items()}
 
 
 def _changes(name: str, was: Any, now: Any) -> list[str]:

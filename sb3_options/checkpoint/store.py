@@ -12,7 +12,7 @@ import torch as th
 from sb3_options.support.files import Archive, atomic_write, read_archive, write_archive
 
 FORMAT = "checkpoint"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _STATE = "state.npz"
 
 
@@ -55,8 +55,9 @@ def write(folder: Path, state: dict[str, Any], finished: bool) -> None:
 
 
 def read(folder: Path) -> dict[str, Any]:
+    """The state that was written, with its format under ``"version"``."""
     with read_archive(folder / _STATE, FORMAT, FORMAT_VERSION) as archive:
-        return _unpack(archive.header["state"], archive)
+        return _unpack(archive.header["state"], archive) | {"version": archive.header["version"]}
 
 
 def exists(folder: Path) -> bool:

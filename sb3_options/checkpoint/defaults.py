@@ -1,0 +1,61 @@
+"""Letting a run outlive an upgrade: it keeps the defaults and the network sizes that it began with."""
+
+import inspect
+from typing import Any
+
+from sb3_options.checkpoint.fingerprint import describe_setting
+from sb3_options.common import settings
+from sb3_options.common.algorithm import StatefulAlgorithm
+from sb3_options.common.configured import ConfiguredAlgorithm
+from sb3_options.replay.ram_check import reserve
+
+
+def current_defaults(algorithm: type) -> dict[str, Any]:
+    """This release's defaults, as plain values. An algorithm that declares no settings, such as SB3's, has none."""
+    # A baseline lists the defaults that differ from those in its base's constructor.
+    own = getattr(algorithm, "_defaults", {})
+    return {
+        name: describe_setting(name, setting.rule(name, own.get(name, setting.default)))
+        for name, setting in settings.declared(algorithm).items()
+        if settings.INCIDENTAL not in setting.traits and setting.default is not inspect.Parameter.empty
+    }
+
+
+def _is_valid(setting: settings.Setting, name: str, value: Any) -> bool:
+    try:
+        setting.rule(name, value)
+    except ValueError:
+        return False
+    return True
+
+
+def to_keep(model: ConfiguredAlgorithm, saved_settings: dict[str, Any], saved_defaults: dict[str, Any]) -> dict[str, Any]:
+    """The earlier defaults that the run had, for the settings that the user leaves at a default that has since changed."""
+    kept, declared = {}, settings.declared(type(model))
+    for name, default in current_defaults(type(model)).items():
+        earlier = saved_defaults.get(name, default)
+        if earlier == default or describe_setting(name, getattr(model, name)) != default:
+            continue
+        # A buffer holds a whole number of rows for each env.
+        had = max(earlier // model.n_envs, 1) * model.n_envs if name == "buffer_size" else earlier
+        # An object, such as a schedule, cannot be remade from its description.
+        if saved_settings.get(name) == had and _is_valid(declared[name], name, earlier):
+            kept[name] = earlier
+    return kept
+
+
+def rebuild(model: ConfiguredAlgorithm, kept: dict[str, Any], state: dict[str, Any]) -> None:
+    """Make the model's policy and buffer anew, with the ``kept`` defaults and a checkpoint's layout, if either differs."""
+    if not kept and model.policy_layout | state["layout"] == model.policy_layout:
+        return
+    frozen = {name for name, parameter in model.policy.named_parameters() if not parameter.requires_grad}
+    # Assigning them one by one would check each against the new defaults of the others.
+    vars(model).update(kept, policy_layout=state["layout"])
+    model._setup_model()
+    for name, parameter in model.policy.named_parameters():
+        if name in frozen:
+            parameter.requires_grad_(False)
+    if isinstance(model, StatefulAlgorithm):
+        model.replay_buffer = model._make_buffer(state["settings"]["buffer_size"], model.n_envs)
+        reserve(model.replay_buffer, model._total_timesteps)
+        model._forget_episodes()
