@@ -476,6 +476,20 @@ def test_the_zoo_s_command_with_a_larger_total_extends_its_run(zoo):
     assert (model.num_timesteps, model._n_updates, arguments["n_timesteps"], arguments["seed"]) == (32, 4, 32, model.seed)
 
 
+@pytest.mark.parametrize(("saved_steps", "updates"), [(0, 28), (20, 48), (40, 60)])
+def test_the_steps_in_a_saved_buffer_count_toward_the_warm_up(saved_steps, updates, zoo):
+    block = "policy: MlpPolicy, learning_starts: 32, train_freq: 1, batch_size: 2"
+    Path("run.yml").write_text(f"default: {{{block}, callback: [sb3_options.ResumableCheckpoint, test_checkpoint.Interrupt]}}")
+    command, model = "--algo svqn -conf run.yml --eval-freq -1", "logs/svqn/CartPole-v1_{}/CartPole-v1.zip"
+    zoo("train", f"{command} -n {saved_steps or 8} {'--save-replay-buffer' * bool(saved_steps)}")
+    # Ctrl-C stops this one at step 50, and the same command finishes it.
+    with pytest.raises(SystemExit, match="130"):
+        zoo("train", f"{command} -n 60 -i {model.format(1)}")
+    zoo("train", f"{command} -n 60 -i {model.format(1)}")
+    first, second = (SVQN.load(model.format(run)) for run in (1, 2))
+    assert (second._n_updates - first._n_updates, second.learning_starts) == (updates, 32)
+
+
 def test_a_program_that_makes_its_own_manager_gets_exceptions(tmp_path):
     manager = ExperimentManager(argparse.Namespace(), "vmoc", "CartPole-v1", str(tmp_path), hyperparams={"gama": 0.9})
     with pytest.raises(ValueError, match="Did you mean 'gamma'"):

@@ -34,7 +34,7 @@ def test_train_continue_and_enjoy(algo, zoo, capsys):
     zoo("train", f"--algo {algo} --env {env} -i logs/{algo}/{env}_1/{env}.zip --save-replay-buffer {QUICK}")
     first, second = (ALGORITHMS[algo].load(f"logs/{algo}/{env}_{run}/{env}.zip") for run in (1, 2))
     second.load_replay_buffer(f"logs/{algo}/{env}_2/replay_buffer.pkl")
-    assert second._n_updates == 2 * first._n_updates > 0 and second.replay_buffer.size() == 80
+    assert second._n_updates == 6 * first._n_updates > 0 and second.replay_buffer.size() == 80
     zoo("enjoy", f"--algo {algo} --env {env} -f logs --exp-id 1 --load-best --no-render -n 501")
     assert "Mean reward" in capsys.readouterr().out
 

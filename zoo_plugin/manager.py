@@ -5,13 +5,16 @@ import functools
 import glob
 import traceback
 from collections.abc import Callable, Container
+from pathlib import Path
 from typing import Any
 
 from huggingface_sb3 import EnvironmentName
 from rl_zoo3 import exp_manager, utils
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import get_latest_run_id
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
+from sb3_options.checkpoint import store
 from zoo_plugin import config, resuming, studies
 
 
@@ -59,6 +62,16 @@ def _save_config(original: Callable[..., None], manager: Any, saved: dict[str, A
         original(manager, saved)
 
 
+def _shorten_warm_up(manager: Any, model: Any) -> None:
+    """With ``-i`` the zoo counts steps from 0 again, so the steps in a loaded buffer are taken off the warm-up."""
+    if manager.is_resuming:
+        checkpoint = Path((resuming.checkpoint_arguments(manager.specified_callbacks) or {})["path"])
+        # A run that began with the whole warm-up goes on as it began.
+        if store.read(checkpoint)["settings"]["learning_starts"] == model.learning_starts:
+            return
+    model.learning_starts = max(model.learning_starts - model.replay_buffer.size() * model.replay_buffer.n_envs, 0)
+
+
 def _learn(original: Callable[..., None], manager: Any, model: Any) -> None:
     try:
         original(manager, model)
@@ -102,13 +115,22 @@ def extend(algorithms: Container[str]) -> None:
             resuming.enter(manager, location, hyperparams, saved)
         return hyperparams, saved
 
+    def learn(original: Callable[..., None], manager: Any, model: Any) -> None:
+        if not (manager.continue_training and manager.algo in algorithms and isinstance(model, OffPolicyAlgorithm)):
+            return _learn(original, manager, model)
+        learning_starts = model.learning_starts
+        _shorten_warm_up(manager, model)
+        _learn(original, manager, model)
+        # The saved model may next be trained without a buffer.
+        model.learning_starts = learning_starts
+
     # A new method. A sweep overrides it, since it has chosen each run's folder already.
     ExperimentManager.locate_run = resuming.locate_run  # type: ignore[attr-defined]
     utils.get_latest_run_id = exp_manager.get_latest_run_id = _latest_run_number
     _wrap("__init__", init)
     _wrap("read_hyperparameters", read)
     _wrap("_save_config", _save_config)
-    _wrap("learn", _learn)
+    _wrap("learn", learn)
     _wrap("objective", _objective)
     for name in ("setup_experiment", "learn", "hyperparameters_optimization"):
         _wrap(name, _without_traceback)
