@@ -49,20 +49,14 @@ Pendulum-v1:
   policy: MlpOptionPolicy
   n_timesteps: 15_000
 
-# checked, up to 100,000 steps. With the default warm-up, some runs learn to run on their backs.
-HalfCheetah-v5:
-  policy: MlpOptionPolicy
-  n_timesteps: 1_000_000
-  learning_starts: 10_000
-  policy_kwargs: dict(net_arch=dict(option_pi=[32, 32], option_qf=[64, 64]))
-
-# checked, up to 100,000 steps
+# checked, up to 100,000 steps with one option
+HalfCheetah-v5: *default
 Hopper-v5: *default
 Walker2d-v5: *default
-
-# untested
 Ant-v5: *default
 Humanoid-v5: *default
+
+# untested
 HumanoidStandup-v5: *default
 Reacher-v5: *default
 InvertedPendulum-v5: *default

@@ -18,6 +18,7 @@ PARTS = spaces.Dict(a=spaces.Discrete(3, start=2), b=spaces.Box(-1, 1, (2, 2)), 
 PAPER = {"mi_form": "posterior", "option_target": "replayed", "ent_coef": 0.05, "switch_cost": "auto_0.1"}
 CASES = {
     "vmoc-box": (VMOC, lambda: Counter(action_space=BOX), {}),
+    "vmoc-scalar": (VMOC, lambda: Counter(action_space=BOX), {"policy_kwargs": {"critic_type": "scalar"}}),
     "vmoc-three-twins": (VMOC, lambda: Sampled(PARTS, BOX), {"batch_size": 9, "policy_kwargs": {"n_critics": 3}}),
     "vmoc-odd-batch": (VMOC, lambda: Counter(action_space=BOX), {"batch_size": 7, "n_options": 1, "max_grad_norm": 0.01}),
     "vmoc-wide": (VMOC, lambda: Counter(action_space=BOX), {"batch_size": 1200}),
@@ -58,7 +59,8 @@ def test_a_replayed_run_learns_what_a_plain_one_does(case):
     algorithm, make_env, settings = CASES[case]
     model = both_ways(lambda model: model.learn(60, log_interval=None), algorithm, make_env, **settings)
     assert model._runner._updating.is_replaying and model._runner._acting.is_replaying
-    assert {float(state["step"]) for state in model.policy.optimizer.state.values()} == {10}
+    steps = {float(state["step"]) for state in model.policy.optimizer.state.values()}
+    assert steps == ({10, 5} if getattr(model.policy, "critic_type", None) == "categorical" else {10})
 
 
 def swap_memory(model):

@@ -64,6 +64,7 @@ OWN = {
         ("mi_form", "f"),
         ("option_target", "old"),
         ("freeze_options", "yes"),
+        ("policy_delay", 0),
     ],
     SVQN: [
         ("sequence_length", 0),
@@ -105,6 +106,7 @@ def test_every_argument_is_checked_in_the_constructor_and_in_load(algorithm, tmp
         (SVQN, {"policy_kwargs": {"hidden_size": 10**9}}, r"hidden_size.* to [\d,]+"),
         (VMOC, {"policy_kwargs": {"n_options": 2}}, "does not belong in policy_kwargs"),
         (VMOC, {"policy_kwargs": {"activation_fn": "relu"}}, "activation_fn"),
+        (VMOC, {"policy_kwargs": {"critic_type": "categorical"}}, "needs Box actions"),
         (VMOC, {"switch_cost": 0.1, "target_duration": 5}, "target_duration=5.0 has no effect"),
         (SVQN, {"ent_coef": 0.1, "target_entropy": 0.5}, "target_entropy=0.5 has no effect"),
         (SVQN, {"policy_kwargs": {"rnn_type": "rnn"}}, "'gru' or 'lstm'"),

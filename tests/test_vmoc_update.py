@@ -22,7 +22,7 @@ from sb3_options.vmoc.paper import OBJECTIVES
 LOG2 = math.log(2)
 #: Return per unit of a critic's output, before any reward has been seen.
 UNIT = 10
-SCALAR = {}
+SCALAR = {"critic_type": "scalar"}
 #: [state][option], and [state][action][option]. The second twin is higher by 1.
 OPTION_VALUES, ACTION_VALUES = [[1, 2], [3, 7]], [[[1, 2], [5, 8]], [[0, 0], [0, 0]]]
 

@@ -60,7 +60,7 @@ def fingerprint(model: BaseAlgorithm, total_timesteps: float) -> dict[str, Any]:
         "policy": model.policy_class,
         **({} if spec is None else {"env": spec.id}),
         **{name: getattr(model, name) for name in ["observation_space", "action_space", "n_envs", *names]},
-        "learning_rate": model.lr_schedule,
+        "learning_rate": model.learning_rate if isinstance(model.learning_rate, str) else model.lr_schedule,
         "total_timesteps": total_timesteps,
         "VecNormalize": normalizer and {name: getattr(normalizer, name, None) for name in _NORMALIZER_SETTINGS},
     }

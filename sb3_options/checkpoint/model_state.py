@@ -15,7 +15,7 @@ from sb3_options.common.algorithm import StatefulAlgorithm
 #: The counters of SB3's algorithms, DQN's among them, and those of ours.
 _COUNTERS = (
     *("_episode_num", "_n_updates", "_current_progress_remaining"),
-    *("_n_calls", "exploration_rate", "_option_usage", "_switch_rate", "_scheduled_rate"),
+    *("_n_calls", "exploration_rate", "_option_usage", "_switch_rate", "_scheduled_rate", "_automatic_steps"),
 )
 
 

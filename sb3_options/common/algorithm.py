@@ -81,7 +81,7 @@ class StatefulAlgorithm(Collector):
         self._build_policy()
         if self.replay_buffer is None:
             self.replay_buffer = self._make_buffer(self.buffer_size, self.n_envs)
-        vars(self.replay_buffer).update({"gamma": self.gamma, "n_steps": self.n_steps})
+        vars(self.replay_buffer).update({name: self._buffer_arguments()[name] for name in ("gamma", "n_steps")})
         self._runner = accelerate(self.policy, self.record_update, self.compile_update)
         self._objectives = self._make_objectives()
 
@@ -117,7 +117,7 @@ class StatefulAlgorithm(Collector):
             self.replay_buffer = self._make_buffer(self.buffer_size, self.n_envs)
         super()._apply_setting(name, before)
         if name in self._buffer_arguments() and name not in _STORAGE_SETTINGS:
-            setattr(self.replay_buffer, name, getattr(self, name))
+            setattr(self.replay_buffer, name, self._buffer_arguments()[name])
         if name in self.policy.controller.coefficients() and value != before:
             self.policy.controller.coefficients()[name].start(value)
             setattr(self.policy, name, value)
@@ -176,11 +176,11 @@ class StatefulAlgorithm(Collector):
         """Whether the policy has to, because no ``VecNormalize`` does."""
         return self._vec_normalize_env is None or not self._vec_normalize_env.norm_obs
 
-    def _losses(self, samples: Any) -> tuple[Tensor, dict[str, Tensor]]:
+    def _losses(self, samples: Any, with_delayed: bool = True) -> tuple[Tensor, dict[str, Tensor]]:
         """The sum of the objectives, and the scalars to log."""
         batch = self._perceive(samples)
         self.policy.controller.reward_scale.update(batch.rewards, batch.mask)
-        first, *others = (objective(batch) for objective in self._objectives)
+        first, *others = (objective(batch) for objective in self._objectives if with_delayed or not objective.delayed)
         metrics = {name: value for loss in (first, *others) for name, value in loss.metrics.items()}
         return sum((loss.value for loss in others), first.value), metrics
 

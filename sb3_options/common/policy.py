@@ -134,7 +134,8 @@ class StatefulPolicy(BasePolicy):
         return self.upkeep.network_parameters
 
     def set_training_mode(self, mode: bool) -> None:
-        self.training = mode
+        # Assigning to a module is slow, and this runs twice a step.
+        vars(self)["training"] = mode
         self.upkeep.set_training_mode(mode)
 
     def initial_state(self, n_envs: int) -> State:

@@ -68,7 +68,7 @@ def names_with(trait: Trait, cls: type) -> list[str]:
     return [name for name, setting in declared(cls).items() if trait in setting.traits]
 
 
-def _learning_rate(name: str, value: Any) -> Any:
+def learning_rate(name: str, value: Any) -> Any:
     # 0 is allowed: the zoo's enjoy script loads every model with it.
     checks.number()(name, value(1.0) if callable(value) else value)
     return value
@@ -126,6 +126,8 @@ def _no_gsde(name: str, value: Any) -> Any:
     return value
 
 
+horizon = checks.whole(1, 10_000)
+
 Flag = Annotated[bool, checks.flag]
 Count = Annotated[int, checks.whole(1)]
 Fraction = Annotated[float, checks.number(0, 1)]
@@ -136,12 +138,12 @@ Tunable = Annotated[float | str, checks.coefficient, FOR_POLICY]
 Target = Annotated[float | str, checks.auto_or(checks.number(-math.inf))]
 Switch = Annotated[bool, checks.flag, INCIDENTAL]
 
-LearningRate = Annotated[float | Schedule, _learning_rate]
+LearningRate = Annotated[float | Schedule, learning_rate]
 Steps = Annotated[int, checks.whole(0)]
 BatchSize = Annotated[int, checks.whole(1, 1_000_000)]
 Tau = Annotated[float, checks.number(0, 1, above=True)]
 Gamma = Annotated[Fraction, FOR_BUFFER]
-Horizon = Annotated[int, checks.whole(1, 10_000), FOR_BUFFER]
+Horizon = Annotated[int, horizon, FOR_BUFFER]
 TrainFrequency = Annotated[int | tuple[int, str], _train_freq]
 GradientSteps = Annotated[int, checks.whole(-1)]
 Noise = Annotated[ActionNoise | None, checks.optional(_noise)]

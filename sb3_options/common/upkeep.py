@@ -11,7 +11,7 @@ from sb3_options.networks.coefficient import Coefficient
 from sb3_options.networks.normalization import RewardScale
 
 #: Torch's modules that act alike in training and evaluation. Ours do too.
-_MODE_FREE = (nn.Linear, nn.ReLU, nn.Sequential, nn.ModuleList, nn.Flatten)
+_MODE_FREE = (nn.Linear, nn.LayerNorm, nn.ReLU, nn.Sequential, nn.ModuleList, nn.Flatten)
 
 
 def _target_pairs(policy: nn.Module) -> list[tuple[nn.Module, nn.Module]]:
@@ -51,6 +51,7 @@ class Upkeep:
         self._reward_scale: RewardScale = policy.controller.reward_scale
         self._coefficients = [module for module in policy.modules() if isinstance(module, Coefficient)]
         self._pairs = _target_pairs(policy)
+        self._unit_rows = [weight for module in policy.modules() for weight in getattr(module, "unit_rows", list)()]
         self._followed = [
             pair for online, target in self._pairs for pair in zip(online.parameters(), target.parameters(), strict=True)
         ]
@@ -70,7 +71,10 @@ class Upkeep:
             module.train(mode and module not in self.frozen)
 
     def after_step(self) -> None:
-        """Keep the tuned coefficients within their bounds."""
+        """Keep the tuned coefficients within their bounds, and normalised layers' weights at unit norm."""
+        for weight in self._unit_rows:
+            if weight.grad is not None:
+                weight.data.div_(th.linalg.vector_norm(weight.data, dim=-1, keepdim=True))
         for coefficient in self._coefficients:
             coefficient.project(self._reward_scale)
 

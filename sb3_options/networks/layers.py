@@ -15,7 +15,7 @@ def target_of(network: Network) -> Network:
     return copy.deepcopy(network).requires_grad_(False).eval()
 
 
-def _activation(activation_fn: type[nn.Module]) -> nn.Module:
+def make_activation(activation_fn: type[nn.Module]) -> nn.Module:
     # The layer before has no use for its output, so the commonest activation may overwrite it.
     return nn.ReLU(inplace=True) if activation_fn is nn.ReLU else activation_fn()
 
@@ -27,10 +27,25 @@ class Trunk(nn.Sequential):
         layers: list[nn.Module] = []
         for width in net_arch:
             layers.append(nn.Linear(input_dim, width))
-            layers.append(_activation(activation_fn))
+            layers.append(make_activation(activation_fn))
             input_dim = width
         super().__init__(*layers)
         self.output_dim = input_dim
+
+
+class NormalizedTrunk(Trunk):
+    """Hidden layers with LayerNorm, and weights of unit norm."""
+
+    def __init__(self, input_dim: int, net_arch: list[int], activation_fn: type[nn.Module]) -> None:
+        super().__init__(input_dim, net_arch, activation_fn)
+        for depth in reversed(range(len(net_arch))):
+            self.insert(2 * depth + 1, nn.LayerNorm(net_arch[depth]))
+        for weight in self.unit_rows():
+            weight.data = F.normalize(weight.data, dim=-1)
+
+    def unit_rows(self) -> list[Tensor]:
+        """The weights whose rows are kept at norm 1."""
+        return [layer.weight for layer in self if isinstance(layer, nn.Linear)]
 
 
 def perceptron(input_dim: int, output_dim: int, net_arch: list[int], activation_fn: type[nn.Module]) -> nn.Sequential:
@@ -93,7 +108,7 @@ class Ensemble(nn.Module):
         widths = [input_dim, *net_arch]
         self.hidden = nn.ModuleList(_StackedLinear(members, *pair) for pair in zip(widths, net_arch, strict=False))
         self.output = _StackedLinear(members, widths[-1], output_dim)
-        self.activation = _activation(activation_fn)
+        self.activation = make_activation(activation_fn)
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 

@@ -1,15 +1,22 @@
 """The controller that chooses an option, and then an action under it."""
 
+import math
+from typing import Any, ClassVar
+
 import numpy as np
 import torch as th
 from torch import Tensor, nn
 
+from sb3_options.networks.categorical import CategoricalCritic
 from sb3_options.networks.coefficient import Coefficient
 from sb3_options.networks.controllers import Controller, Layers
 from sb3_options.networks.distributions import choose
 from sb3_options.networks.heads import ActionHead
-from sb3_options.networks.layers import Trunk, target_of
+from sb3_options.networks.layers import NormalizedTrunk, Trunk, target_of
 from sb3_options.networks.option_heads import NO_OPTION, EmbeddingNetwork, OptionActor, OptionCritic, of_option
+
+#: What the largest return is in a categorical critic's unit. Its atoms reach further, which leaves room for a better policy.
+_LARGEST_VALUE = 3.5
 
 
 class OptionController(Controller):
@@ -18,6 +25,9 @@ class OptionController(Controller):
     #: The options' shares of the running agent's recent steps, and how often it has switched. The algorithm fills them in.
     usage: Tensor
     switch_rate: Tensor
+    action_critic: Any
+    #: The class of the action policy's hidden layers.
+    _actor_trunk: ClassVar[type[Trunk]] = Trunk
 
     def __init__(
         self,
@@ -40,21 +50,25 @@ class OptionController(Controller):
         self.register_buffer("usage", th.full((n_options,), 1 / n_options), persistent=False)
         self.register_buffer("switch_rate", th.zeros(()), persistent=False)
 
-        def trunk(name: str) -> Trunk:
-            return Trunk(n_features, layers.net_arch[name], layers.activation_fn)
-
-        def critic(name: str, n_inputs: int, n_values: int) -> OptionCritic:
-            hidden = (layers.net_arch[name], layers.activation_fn, layers.layer_norm)
-            return OptionCritic(layers.n_critics, n_inputs, n_options, n_values, *hidden)
-
         # The last row stands for "no option yet".
         self.embeddings = nn.Parameter(th.randn(n_options + 1, embedding_dim) / embedding_dim**0.5)
-        self.actor = EmbeddingNetwork(trunk("pi"), head.n_outputs, embedding_dim)
-        self.option_actor = OptionActor(trunk("option_pi"), n_options, embedding_dim)
-        self.action_critic = critic("qf", n_features + head.n_critic_inputs, head.values_per_state)
-        self.option_critic = critic("option_qf", n_features, 1)
+        self.actor = EmbeddingNetwork(
+            self._actor_trunk(n_features, layers.net_arch["pi"], layers.activation_fn), head.n_outputs, embedding_dim
+        )
+        self.option_actor = OptionActor(
+            Trunk(n_features, layers.net_arch["option_pi"], layers.activation_fn), n_options, embedding_dim
+        )
+        self.action_critic = self._make_action_critic(n_features + head.n_critic_inputs, layers)
+        self.option_critic = self._make_critic(n_features, 1, layers, "option_qf")
         self.action_critic_target = target_of(self.action_critic)
         self.option_critic_target = target_of(self.option_critic)
+
+    def _make_critic(self, n_inputs: int, n_values: int, layers: Layers, name: str) -> OptionCritic:
+        hidden = (layers.net_arch[name], layers.activation_fn, layers.layer_norm)
+        return OptionCritic(layers.n_critics, n_inputs, self.n_options, n_values, *hidden)
+
+    def _make_action_critic(self, n_inputs: int, layers: Layers) -> nn.Module:
+        return self._make_critic(n_inputs, self.head.values_per_state, layers, "qf")
 
     def coefficients(self) -> dict[str, Coefficient]:
         own = {"option_ent_coef": self.option_temperature, "mi_coef": self.information_weight}
@@ -75,6 +89,10 @@ class OptionController(Controller):
         """Each option's soft value, in the critics' unit: (twins, batch, options)."""
         return (self.option_critic_target if target else self.option_critic)(features).squeeze(2)
 
+    def soft_option_values(self, features: Tensor, actor_features: Tensor) -> Tensor:
+        """What a user is shown of each option's value, in the critics' unit: (batch, options)."""
+        return self.option_values(features).amin(0)
+
     def choose_options(self, features: Tensor, previous_options: Tensor, deterministic: bool = False) -> Tensor:
         if self.n_options == 1:
             return th.zeros_like(previous_options)
@@ -93,3 +111,33 @@ class OptionController(Controller):
             self.choose_options(features, state[0], deterministic) if options is None else options.expand_as(state[0]).clone()
         )
         return self.head.act(of_option(self.action_outputs(features), options), deterministic, action_masks), (options,)
+
+
+class CategoricalOptionController(OptionController):
+    """For ``Box`` actions: the action critic is categorical, and the action policy's layers are normalised."""
+
+    #: The largest size of a return that has been seen lately, or 0. The algorithm fills it in.
+    largest_return: Tensor
+    _actor_trunk = NormalizedTrunk
+
+    def _make_action_critic(self, n_inputs: int, layers: Layers) -> nn.Module:
+        self.register_buffer("largest_return", th.zeros(()))
+        return CategoricalCritic(layers.n_critics, n_inputs, self.n_options, layers.net_arch["qf"], layers.activation_fn)
+
+    def value_unit(self) -> Tensor:
+        return nn.functional.threshold(self.largest_return, 1e-30, 1.0) / _LARGEST_VALUE
+
+    def largest_bonus(self) -> float:
+        """About the most that entropies and switches add to a reward. What plain "auto" adds stays small."""
+        sizes = {"ent_coef": self.head.size, "option_ent_coef": math.log(self.n_options), "switch_cost": self.n_options > 1}
+        coefficients, scale = self.coefficients(), self.reward_scale()
+        return sum(size * float(coefficients[name](scale)) for name, size in sizes.items() if not coefficients[name].relative)
+
+    def soft_option_values(self, features: Tensor, actor_features: Tensor) -> Tensor:
+        if self.n_options > 1:
+            return super().soft_option_values(features, actor_features)
+        # One option needs no option critic, so none is trained.
+        actions = self.head.act(self.action_outputs(actor_features)[:, 0], True, None)
+        return self.action_critic.values(
+            self.head.critic_inputs(features, actions), actions.new_zeros(len(actions), dtype=th.long)
+        ).amin(0)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from torch import Tensor
 
@@ -57,6 +57,9 @@ class Loss(NamedTuple):
 
 class Objective(ABC):
     """One part of what an algorithm minimises. An update sums its objectives, and takes one optimiser step."""
+
+    #: Whether ``policy_delay`` leaves it out of some updates.
+    delayed: ClassVar[bool] = False
 
     @abstractmethod
     def __call__(self, batch: Transitions) -> Loss:

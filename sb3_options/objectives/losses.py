@@ -51,3 +51,21 @@ def reconstruction_error(predictions: Tensor, targets: Tensor, mask: Tensor | No
         return error
     variance = masked_mean((targets - masked_mean(targets, mask, per_feature=True)).square().mean(1), mask)
     return error / th.maximum(variance, error.detach()).clamp(min=1e-4)
+
+
+def project_onto_atoms(probs: Tensor, returns: Tensor, bound: float) -> Tensor:
+    """Share each return's probability between the two nearest of evenly spaced atoms, which keeps the mean.
+
+    Two (atoms, batch) to (atoms, batch). The atoms reach from ``-bound`` to ``bound``, and a return beyond them is clipped.
+    """
+    last = len(probs) - 1
+    places = ((returns + bound) * (last / (2 * bound))).clamp(0, last)
+    # A return that is not a number still needs a valid index. Its share keeps the NaN, so the update is refused.
+    below = places.long().clamp(0, last - 1)
+    upper_share = probs * (places - below)
+    return th.zeros_like(probs).scatter_add_(0, below, probs - upper_share).scatter_add_(0, below + 1, upper_share)
+
+
+def categorical_loss(logits: Tensor, target_probs: Tensor) -> Tensor:
+    """Each twin's mean cross-entropy to the same distributions: (twins, atoms, batch) and (atoms, batch) to a scalar."""
+    return (logits.log_softmax(1) * target_probs).sum() / -(len(logits) * logits.shape[-1])

@@ -7,26 +7,37 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.utils import FloatSchedule, update_learning_rate
 
 from sb3_options.common import settings
 from sb3_options.common.algorithm import StatefulAlgorithm
 from sb3_options.common.policy import State
+from sb3_options.networks.option_controller import CategoricalOptionController
 from sb3_options.objectives.base import Objective, Transitions
 from sb3_options.objectives.perception import perceive_steps
+from sb3_options.replay.returns import LONGEST_RETURN, largest_return, terminating_share
 from sb3_options.replay.views import OptionSamples
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile
-from sb3_options.vmoc.backups import OptionValueBackup
+from sb3_options.vmoc.backups import CategoricalBackup, OptionValueBackup
 from sb3_options.vmoc.buffer import OptionReplayBuffer
 from sb3_options.vmoc.paper import OBJECTIVES
 from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
+from sb3_options.vmoc.single import SingleOptionObjective
 from sb3_options.vmoc.statistics import track_options
 
 #: Observation statistics move slowly, so one batch in this many is enough for them.
 _NORMALIZER_INTERVAL = 8
 #: The steps that an option lasts with ``target_duration="auto"``.
 _DURATION = 8.0
+#: ``learning_rate="auto"`` starts at the first, and with a categorical critic falls to the second over so many updates.
+_FIRST_RATE, _LAST_RATE, _DECAY_UPDATES = 1e-3, 3e-4, 100_000
+#: The updates between two surveys of a small buffer's returns.
+_SURVEY_INTERVAL = 100
+#: ``n_steps="auto"`` where episodes mostly end by the task's own rule. Longer returns bring the news of an ending back
+#: sooner. Where there is none, they only add the noise of older policies.
+_STEPS_BEFORE_ENDINGS = 3
 
 
 class VMOC(StatefulAlgorithm):
@@ -38,6 +49,7 @@ class VMOC(StatefulAlgorithm):
     :param policy: ``MlpOptionPolicy``, ``CnnOptionPolicy`` or ``MultiInputOptionPolicy``; SB3's plain names work too.
     :param env: The environment to learn from, or its Gymnasium id.
     :param learning_rate: The learning rate of every network, or a function of the progress remaining (1 to 0).
+        ``"auto"`` is 1e-3, and with a categorical critic falls to 3e-4 over the first 100,000 updates.
     :param buffer_size: The size of the replay buffer, in transitions.
     :param learning_starts: How many steps of random actions come before learning.
     :param batch_size: The number of transitions in a gradient step.
@@ -49,7 +61,8 @@ class VMOC(StatefulAlgorithm):
     :param replay_buffer_class: A subclass of :class:`OptionReplayBuffer`.
     :param replay_buffer_kwargs: Passed to the replay buffer.
     :param optimize_memory_usage: Observations are stored once with either value.
-    :param n_steps: The number of rewards summed before bootstrapping.
+    :param n_steps: The number of rewards summed before bootstrapping. ``"auto"`` is 1, but 3 with a categorical critic
+        while most stored steps are from episodes that terminated.
     :param ent_coef: The action policy's temperature.
     :param target_update_interval: Update the target networks every so many gradient steps.
     :param target_entropy: The action entropy that a tuned ``ent_coef`` aims at, in nats.
@@ -62,6 +75,8 @@ class VMOC(StatefulAlgorithm):
     :param mi_form: ``"information"`` for I(option; state, action), or ``"posterior"`` for the paper's ``f``.
     :param option_target: Teach the option critic from a ``"fresh"`` action, or the ``"replayed"`` one as in the paper.
     :param freeze_options: Keep what each option does, and learn only which one to run. See :meth:`load_options`.
+    :param policy_delay: Update the action critic so many times for each update of the other networks. ``"auto"`` is 2 with a
+        categorical critic, and 1 otherwise.
     :param max_grad_norm: Clip the gradient's norm to this, or ``None``.
     :param compile_update: Run the losses through ``torch.compile``, and on CUDA as a CUDA graph. It is meant for a GPU.
     :param record_update: On a CPU, replay acting and the update from a recording, which is faster and changes only rounding.
@@ -96,12 +111,16 @@ class VMOC(StatefulAlgorithm):
     mi_form: str
     option_target: str
     freeze_options: bool
+    policy_delay: int | str
+
+    #: What ``n_steps="auto"`` stands for at present.
+    _automatic_steps = 1
 
     def __init__(
         self,
         policy: str | type[MlpOptionPolicy],
         env: GymEnv | str,
-        learning_rate: settings.LearningRate = 1e-3,
+        learning_rate: Annotated[float | Schedule | str, checks.auto_or(settings.learning_rate)] = "auto",
         buffer_size: settings.Count = 1_000_000,
         learning_starts: settings.Steps = 1000,
         batch_size: settings.BatchSize = 128,
@@ -113,7 +132,7 @@ class VMOC(StatefulAlgorithm):
         replay_buffer_class: settings.BufferClass = None,
         replay_buffer_kwargs: settings.Keywords = None,
         optimize_memory_usage: settings.BufferFlag = False,
-        n_steps: settings.Horizon = 1,
+        n_steps: Annotated[int | str, checks.auto_or(settings.horizon), settings.FOR_BUFFER] = "auto",
         ent_coef: settings.Tunable = "auto",
         target_update_interval: settings.Count = 1,
         target_entropy: settings.Target = "auto",
@@ -127,6 +146,7 @@ class VMOC(StatefulAlgorithm):
         mi_form: Annotated[str, checks.choice("information", "posterior")] = "information",
         option_target: Annotated[str, checks.choice("fresh", "replayed")] = "fresh",
         freeze_options: settings.Flag = False,
+        policy_delay: Annotated[int | str, checks.auto_or(checks.whole(1))] = "auto",
         max_grad_norm: settings.GradientNorm = None,
         compile_update: settings.Switch = False,
         record_update: settings.Switch = True,
@@ -170,28 +190,71 @@ class VMOC(StatefulAlgorithm):
     def _target_switch_rate(self) -> float:
         return 1 / (_DURATION if isinstance(self.target_duration, str) else self.target_duration)
 
+    @property
+    def _categorical(self) -> bool:
+        return self.policy.critic_type == "categorical"
+
     def _make_objectives(self) -> list[Objective]:
-        controller, targets = self.policy.controller, (self.target_entropy, self.target_option_entropy)
-        objective = OBJECTIVES[self.mi_form, self.option_target](controller, *targets, self._target_switch_rate())
-        return [OptionValueBackup(controller, objective.merge_twins), objective]
+        controller, target_entropy = self.policy.controller, self.target_entropy
+        if self._categorical and target_entropy == "auto":
+            target_entropy = -controller.head.size / 2
+        if self._categorical and self.n_options == 1 and self.option_target == "fresh":
+            return [CategoricalBackup(controller), SingleOptionObjective(controller, target_entropy)]
+        targets = (target_entropy, self.target_option_entropy, self._target_switch_rate())
+        objective = OBJECTIVES[self.mi_form, self.option_target](controller, *targets)
+        backup = CategoricalBackup(controller) if self._categorical else OptionValueBackup(controller, objective.merge_twins)
+        return [backup, objective]
+
+    def _setup_lr_schedule(self) -> None:
+        self.lr_schedule = FloatSchedule(_FIRST_RATE if self.learning_rate == "auto" else self.learning_rate)
+
+    def _update_learning_rate(self, optimizers: Any) -> None:
+        if self.learning_rate != "auto" or not self._categorical:
+            return super()._update_learning_rate(optimizers)
+        # It follows the updates and not the progress, so it goes on smoothly when a run is extended.
+        rate = _FIRST_RATE + (_LAST_RATE - _FIRST_RATE) * min(self._n_updates / _DECAY_UPDATES, 1.0)
+        self.logger.record("train/learning_rate", rate)
+        update_learning_rate(optimizers, rate)
+
+    def _buffer_arguments(self) -> dict[str, Any]:
+        return super()._buffer_arguments() | {"n_steps": self._horizon()}
+
+    def _horizon(self) -> int:
+        return self._automatic_steps if isinstance(self.n_steps, str) else self.n_steps
 
     def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:
         assert self._last_state is not None and self._pending_state is not None
         previous, options = self._last_state[0], self._pending_state[0]
         super()._store_transition(replay_buffer, *args, **kwargs)
-        if self.num_timesteps > self.learning_starts:
+        if self.num_timesteps > self.learning_starts and self.n_options > 1:
             self._option_usage, self._switch_rate = track_options(self._option_usage, self._switch_rate, previous, options)
 
     def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
         policy, buffer = self.policy, self.replay_buffer
-        has_territories = self.mi_form == "information" and self.mi_coef != 0
+        if isinstance(policy.controller, CategoricalOptionController):
+            self._survey_returns(policy.controller)
+        has_territories = self.mi_form == "information" and self.mi_coef != 0 and self.n_options > 1
         samples = (buffer.sample_with_recent if has_territories else buffer.sample)(batch_size, self._replay_normalizer)
         if self._normalizes_observations() and not self.freeze_options and self._n_updates % _NORMALIZER_INTERVAL == 0:
             policy.encoder.preprocessor.update(samples.observations, weight=_NORMALIZER_INTERVAL)
-        # A floor under the shares bounds the bonus for an option that has fallen out of use.
-        policy.controller.usage.copy_(th.from_numpy(0.99 * self._option_usage + 0.01 / self.n_options))
-        policy.controller.switch_rate.fill_(self._switch_rate)
-        return (samples,)
+        if self.n_options > 1:
+            # A floor under the shares bounds the bonus for an option that has fallen out of use.
+            policy.controller.usage.copy_(th.from_numpy(0.99 * self._option_usage + 0.01 / self.n_options))
+            policy.controller.switch_rate.fill_(self._switch_rate)
+        delay = 1 + self._categorical if isinstance(self.policy_delay, str) else self.policy_delay
+        return samples, self._n_updates % delay == 0
+
+    def _survey_returns(self, controller: CategoricalOptionController) -> None:
+        """Now and then, fit the critic's atoms and the number of steps in a target to the buffer's episodes."""
+        buffer = self.replay_buffer
+        # A survey reads the whole buffer, so a large one is surveyed less often.
+        if self._n_updates % (_SURVEY_INTERVAL * (1 + buffer.size() * buffer.n_envs // 100_000)) == 0:
+            bonus = controller.largest_bonus() / max(1 - self.gamma, 1 / LONGEST_RETURN)
+            largest = largest_return(buffer, self._replay_normalizer) + bonus
+            # A sudden change of unit would spoil the values that the critic has, so it shrinks slowly.
+            controller.largest_return.fill_(max(largest, 0.99 * float(controller.largest_return)))
+            self._automatic_steps = _STEPS_BEFORE_ENDINGS if terminating_share(buffer) > 0.5 else 1
+        buffer.n_steps = self._horizon()
 
     def _perceive(self, samples: OptionSamples) -> Transitions:
         return perceive_steps(self.policy.encoder, samples)
@@ -236,6 +299,11 @@ class VMOC(StatefulAlgorithm):
         for name in ("observation_space", "action_space", "n_options"):
             if getattr(donor, name) != getattr(self, name):
                 raise ValueError(f"The options have {name}={getattr(donor, name)}. Build this model with the same.")
+        # The kind of critic decides the action policy's layers too, so a new model that was not given one takes the donor's.
+        undecided = self._n_updates == 0 and self.policy_kwargs.get("critic_type", "auto") == "auto"
+        if undecided and donor.policy.critic_type != self.policy.critic_type:
+            self.policy_layout = {"critic_type": donor.policy.critic_type}
+            self._setup_model()
         self.policy.copy_options(donor.policy)
         return self
 

@@ -50,6 +50,8 @@ class Actions(NamedTuple):
 class OptionObjective(Objective):
     """Our form of the objective. :mod:`sb3_options.vmoc.paper` overrides the parts where the paper differs."""
 
+    delayed = True
+
     controller: OptionController
     target_entropy: float | str
     target_option_entropy: float | str

@@ -10,12 +10,22 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
 
 from sb3_options.common.policy import State, StatefulPolicy
-from sb3_options.networks.option_controller import OptionController
+from sb3_options.networks.option_controller import CategoricalOptionController, OptionController
 from sb3_options.networks.option_heads import NO_OPTION
 from sb3_options.support import checks
 from sb3_options.support.spaces import parts
 
 _DEFAULT_ARCHITECTURE = {"pi": [256, 256], "qf": [256, 256], "option_pi": [64, 64], "option_qf": [128, 128]}
+_CATEGORICAL_ARCHITECTURE = {"pi": [128, 128], "qf": [128, 128, 128]}
+
+
+def _choose_critic(critic_type: str, action_space: spaces.Space, layer_norm: Any) -> str:
+    possible = isinstance(action_space, spaces.Box) and bool(layer_norm)
+    if checks.choice("auto", "categorical", "scalar")("critic_type", critic_type) == "auto":
+        return "categorical" if possible else "scalar"
+    if critic_type == "categorical" and not possible:
+        raise ValueError("critic_type='categorical' needs Box actions and layer_norm=True. Leave it out.")
+    return critic_type
 
 
 class MlpOptionPolicy(StatefulPolicy):
@@ -25,6 +35,9 @@ class MlpOptionPolicy(StatefulPolicy):
         ``pi``, ``qf``, ``option_pi`` and ``option_qf``.
     :param embedding_dim: The size of an option's embedding.
     :param share_features_extractor: Use one features extractor, trained by the critics, for the policies too.
+    :param critic_type: ``"categorical"`` predicts a distribution over returns, with normalised layers in the action critic
+        and the action policy. ``"scalar"`` predicts their mean. ``"auto"`` is the first for ``Box`` actions,
+        unless ``layer_norm`` is off.
     :param kwargs: See :class:`~sb3_options.common.policy.StatefulPolicy`. VMOC passes the remaining arguments itself.
     """
 
@@ -43,9 +56,12 @@ class MlpOptionPolicy(StatefulPolicy):
         option_ent_coef: float | str = "auto",
         mi_coef: float | str = "auto",
         switch_cost: float | str = "auto",
+        critic_type: str = "auto",
         **kwargs: Any,
     ) -> None:
-        self.net_arch = checks.architecture(net_arch, _DEFAULT_ARCHITECTURE)
+        self.critic_type = _choose_critic(critic_type, action_space, kwargs.get("layer_norm", True))
+        sizes = _CATEGORICAL_ARCHITECTURE if self.critic_type == "categorical" else {}
+        self.net_arch = checks.architecture(net_arch, _DEFAULT_ARCHITECTURE | sizes)
         self.embedding_dim = checks.width("embedding_dim", embedding_dim)
         self.share_features_extractor = checks.flag("share_features_extractor", share_features_extractor)
         self.n_options = n_options
@@ -58,7 +74,8 @@ class MlpOptionPolicy(StatefulPolicy):
         self.encoder.add_critic_extractor(self.share_features_extractor)
         coefficients = {name: getattr(self, name) for name in ("ent_coef", "option_ent_coef", "mi_coef", "switch_cost")}
         sizes = (self._layers(), self.n_options, self.embedding_dim)
-        self.controller = OptionController(self.encoder.size, self.head, *sizes, **coefficients)
+        controller_class = CategoricalOptionController if self.critic_type == "categorical" else OptionController
+        self.controller = controller_class(self.encoder.size, self.head, *sizes, **coefficients)
 
     def _option_state(self) -> dict[str, Tensor]:
         """The parameters and statistics that decide what each option does."""
@@ -81,7 +98,8 @@ class MlpOptionPolicy(StatefulPolicy):
         if ours != theirs or self.activation_fn is not donor.activation_fn:
             raise ValueError(
                 f"The options have net_arch['pi']={donor.net_arch['pi']}, embedding_dim={donor.embedding_dim}, "
-                f"{donor.activation_fn.__name__}, normalize_observations={donor.normalize_observations} and a "
+                f"critic_type={donor.critic_type!r}, {donor.activation_fn.__name__}, "
+                f"normalize_observations={donor.normalize_observations} and a "
                 f"{donor.features_extractor_class.__name__}. Build this model with the same policy_kwargs."
             )
         self.load_state_dict(donor._option_state(), strict=False)
@@ -117,7 +135,7 @@ class MlpOptionPolicy(StatefulPolicy):
         """Each option's soft value, in units of return: (options,), or (envs, options) for a batch."""
         tensors, _, vectorized = self._inputs(observation, None, None)
         features = self.encoder.critic_extractor(self.encoder.preprocessor(tensors))
-        values = self.controller.option_values(features).amin(0) * self.controller.value_unit()
+        values = self.controller.soft_option_values(features, self.encoder(tensors)) * self.controller.value_unit()
         return (values if vectorized else values[0]).cpu().numpy()
 
 

@@ -1,0 +1,28 @@
+"""What the returns in a replay ring are like."""
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_options.replay.ring import EpisodeBuffer
+
+#: The most rewards that a return sums. It bounds those that are not discounted.
+LONGEST_RETURN = 2048
+
+
+def largest_return(ring: EpisodeBuffer, normalizer: VecNormalize | None) -> float:
+    """The largest size of a discounted return. After a time limit the next episode stands in for what would have come."""
+    filled = slice(ring.size())
+    returns = np.array(ring._normalize_reward(ring.rewards[filled], normalizer))
+    discounts = np.float32(ring.gamma) * (1 - ring.dones[filled] * (1 - ring.timeouts[filled]))
+    # Each round doubles the number of rewards that every row has summed.
+    for summed in 2 ** np.arange(int(np.log2(LONGEST_RETURN))):
+        returns[:-summed] += discounts[:-summed] * returns[summed:]
+        discounts[:-summed] *= discounts[summed:]
+    return float(np.abs(returns).max(initial=0.0))
+
+
+def terminating_share(ring: EpisodeBuffer) -> float:
+    """The share of the stored steps whose episode the task ended, as by a fall, rather than a time limit."""
+    filled = slice(ring.size())
+    ended = ring.dones[filled] > ring.timeouts[filled]
+    return float((ring.episode_steps[filled][ended] + 1).sum() / max(ended.size, 1))
