@@ -25,12 +25,18 @@ Acrobot-v1: &acrobot
   n_timesteps: 100_000
 MountainCar-v0: *acrobot
 
-# untested. Independent noise rarely reaches the goal, so this is the noise of the zoo's TD3.
+# untested
 MountainCarContinuous-v0:
   <<: *default
+  n_timesteps: 20_000
+
+# untested
+SparseHalfCheetah-v0:
+  <<: *default
   n_timesteps: 100_000
-  noise_type: ornstein-uhlenbeck
-  noise_std: 0.5
+SparseAnt-v0:
+  <<: *default
+  n_timesteps: 300_000
 
 # checked
 FourRooms-v0:
@@ -42,7 +48,7 @@ FourRooms-v0:
   tau: 0.05
   gamma: 0.9
   train_freq: 4
-  policy_kwargs: dict(net_arch=dict(pi=[64], qf=[64], option_pi=[64], option_qf=[64]))
+  policy_kwargs: dict(net_arch=dict(pi=[64], qf=[64], option_qf=[64]))
 
 # checked
 Pendulum-v1:

@@ -24,6 +24,12 @@ def small(algorithm, env, policy="MultiInputPolicy", policy_kwargs=None, **kwarg
     return algorithm(policy, env, policy_kwargs=sizes | (policy_kwargs or {}), **(settings | kwargs))
 
 
+def with_skills(env, policy_kwargs=None, **kwargs):
+    """As ``small``, whose VMOC has territories."""
+    sizes = {"net_arch": {"pi": [16], "qf": [16], "option_qf": [8]}}
+    return small(VMOC, env, policy_kwargs=sizes | (policy_kwargs or {}), **kwargs)
+
+
 def weights(model):
     return th.cat([value.flatten().float().cpu() for value in model.policy.state_dict().values()])
 

@@ -7,7 +7,7 @@ import pytest
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
-from helpers import Masked, Sampled, randomize, small
+from helpers import Masked, Sampled, randomize, small, with_skills
 from sb3_options import DSQN, SVQN, VMOC
 from sb3_options.analysis import export_onnx
 from sb3_options.support.masks import has_masks, read_masks
@@ -56,6 +56,23 @@ def test_onnxruntime_acts_as_predict_does(algorithm, policy_kwargs, make_env, st
     compare(model, model.env, tmp_path / "step.onnx", steps)
     assert [(entry.domain, entry.version) for entry in onnx.load(tmp_path / "step.onnx").opset_import] == [("", 18)]
     assert b".py" not in (tmp_path / "step.onnx").read_bytes()
+
+
+@pytest.mark.parametrize("option_type", ["skills", "territories"])
+def test_an_option_can_be_forced_or_left_to_the_agent(option_type, tmp_path):
+    model = with_skills(Sampled(OBSERVATIONS["dict"], ACTIONS["box"]), {"option_type": option_type}).learn(24)
+    randomize(model.policy, 0.1)
+    if option_type == "skills":
+        model.policy.chooser.is_active.fill_(True)
+        model.policy.chooser.critic.twins.output.bias.data[..., 3] += 9
+    export_onnx(model, tmp_path / "step.onnx", option_input=True)
+    session, observation = onnxruntime.InferenceSession(tmp_path / "step.onnx"), model.env.reset()
+    inputs = {f"observation_{key}": part for key, part in model.policy.layout.batch(observation)[0].items()}
+    inputs |= {"state_0": np.zeros(1, np.int64), "episode_start": np.ones(1, bool)}
+    for option in (None, 0, 3):
+        action, (ran,) = model.predict(observation, deterministic=True, option=option)
+        theirs = session.run(None, inputs | {"option": np.array([-1 if option is None else option])})
+        assert np.allclose(theirs[0], action, atol=1e-4) and theirs[1] == ran
 
 
 def test_the_command_exports_a_run_with_its_vecnormalize(zoo, tmp_path):

@@ -46,7 +46,7 @@ def test_vmoc_steers_a_point_if_its_policy_is_updated(discrete, policy_learns):
     for network in (model.policy.actor, model.policy.option_actor, model.policy.embeddings):
         network.requires_grad_(policy_learns)
     # The best return is -1.5, and standing still gives -10.
-    assert (score(model.learn(900), lambda: Point(discrete), 20) > -2.5) == policy_learns
+    assert (score(model.learn(900 if discrete else 1200), lambda: Point(discrete), 20) > -2.5) == policy_learns
 
 
 @pytest.mark.parametrize("rnn_type", ["gru", None])

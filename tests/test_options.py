@@ -98,12 +98,22 @@ def test_four_rooms():
         gym.make("FourRooms-v0", goal=(0, 0))
 
 
-@pytest.mark.parametrize(("env", "n_options"), [("FourRooms-v0", 5), ("Pendulum-v1", 1), ("CartPole-v1", 12)])
+@pytest.mark.parametrize(("env", "n_options"), [("FourRooms-v0", 5), ("Pendulum-v1", 1), ("CartPole-v1", 11)])
 def test_inspect_draws_a_run_s_options(env, n_options, zoo):
     zoo("train", f"--algo vmoc --env {env} -n 10 --eval-freq -1 -params n_options:{n_options}")
     clip = env != "Pendulum-v1"
     cli.main(["inspect", f"logs/vmoc/{env}_1", "-o", "out", "--episodes", "1", *["--clip"] * clip])
-    assert set(os.listdir("out")) == {"options.png", *["clip.gif"] * clip, *["four_rooms.png"] * (env == "FourRooms-v0")}
-    assert all(Image.open(path).width > 100 for path in Path("out").iterdir())
+    clips = ["clip.gif", *(f"option_{option}.gif" for option in range(n_options))] * clip
+    assert set(os.listdir("out")) == {
+        "options.png",
+        "paths.png",
+        "paths.csv",
+        *clips,
+        *["four_rooms.png"] * (env == "FourRooms-v0"),
+    }
+    assert all(Image.open(path).width > 100 for path in Path("out").iterdir() if path.suffix != ".csv")
+    assert set(np.loadtxt("out/paths.csv", delimiter=",", skiprows=1)[:, 0]) == set(range(n_options))
+    with pytest.raises(SystemExit, match="Choose entries from 0 to"):
+        cli.main(["inspect", f"logs/vmoc/{env}_1", "--entries", "0", "9"])
     with pytest.raises(SystemExit, match="--steps does not apply"):
         cli.main(["inspect", f"logs/vmoc/{env}_1", "--steps", "3"])

@@ -2,6 +2,7 @@
 
 import copy
 import sys
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -160,6 +161,13 @@ def test_a_function_whose_kernels_depend_on_values_is_not_replayed(function):
     replay = Replayer(nn.Identity())
     for values in ([1.0, 2.0], [1.0, 2.0], [1.0, 2.0], [-5.0, 1.0]):
         assert th.equal(replay(function, (th.tensor(values),)), function(th.tensor(values)))
+
+
+def test_arguments_that_differ_only_in_their_container_get_recordings_of_their_own():
+    replay, doubled = Replayer(nn.Identity()), namedtuple("Doubled", "values")
+    batches = [(th.ones(()),)] * 3 + [doubled(th.ones(()))] * 3
+    results = [replay(lambda batch: batch[0] * (1 + isinstance(batch, doubled)), (batch,)).item() for batch in batches]
+    assert results == [1, 1, 1, 2, 2, 2]
 
 
 @pytest.mark.parametrize("algorithm", BOTH)

@@ -173,8 +173,9 @@ def test_the_nature_cnn_learns_the_same_in_its_quicker_layout_which_no_custom_ex
 @pytest.mark.parametrize("net_arch", [[], [5, 6], {"pi": [5], "qf": []}])
 def test_net_arch_takes_sb3_s_forms(algorithm, net_arch):
     policy = small(algorithm, Counter(action_space=BOX), policy_kwargs={"net_arch": net_arch}).learn(28).policy
-    critic = policy.action_critic.twins if algorithm is VMOC else policy.critic
-    assert [layer.bias.shape[-1] for layer in critic.hidden] == (net_arch["qf"] if isinstance(net_arch, dict) else net_arch)
+    layers = (policy.action_critic if algorithm is VMOC else policy.critic).hidden
+    widths = [layer.weight.shape[1 if algorithm is VMOC else 2] for layer in layers]
+    assert widths == (net_arch["qf"] if isinstance(net_arch, dict) else net_arch)
 
 
 def test_a_policy_subclass_that_fixes_its_sizes_saves_and_loads(tmp_path):
@@ -248,6 +249,8 @@ def test_drqn_is_greedy_but_for_its_exploration_rate():
 def test_an_update_stays_on_its_device_and_a_buffer_file_has_none(algorithm, make_env, tmp_path):
     """Torch's meta device holds no numbers: reading one back, or mixing in a CPU tensor, raises."""
     model = small(algorithm, make_env(), **({"burn_in": 2} if algorithm is SVQN else {})).learn(20)
+    # A survey of the buffer does read from the device, once in a hundred updates.
+    model.train(1)
     model.policy.to("meta").upkeep.network_parameters = list(model.policy.parameters())
     model.replay_buffer.device = th.device("meta")
     loss, metrics = model._losses(*model._prepare_update(8))

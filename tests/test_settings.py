@@ -64,6 +64,8 @@ OWN = {
         ("mi_form", "f"),
         ("option_target", "old"),
         ("freeze_options", "yes"),
+        ("freeze_options", [4]),
+        ("fixed_options", [3]),
         ("policy_delay", 0),
     ],
     SVQN: [

@@ -40,7 +40,9 @@ def update(done=0.0, mi_coef=0.0, switch_cost=0.4, mi_form="information", option
     """
     arch = dict.fromkeys(["pi", "qf", "option_pi", "option_qf"], ())
     coefficients = {"ent_coef": 0.5, "option_ent_coef": 0.1, "switch_cost": switch_cost, "mi_coef": mi_coef}
-    policy = MlpOptionPolicy(spaces.Discrete(2), spaces.Discrete(2), lambda _: 0.0, arch, n_options=2, **coefficients)
+    policy = MlpOptionPolicy(
+        spaces.Discrete(2), spaces.Discrete(2), lambda _: 0.0, arch, n_options=2, option_type="territories", **coefficients
+    )
     for parameter in policy.parameters():
         parameter.data.zero_()
     for name, table in (("option_critic", OPTION_VALUES), ("action_critic", ACTION_VALUES)):

@@ -69,9 +69,11 @@ def _add_run_tools(commands: Any) -> None:
     for command in (inspect, export):
         command.add_argument("run", type=Path, help="a run's folder, such as logs/svqn/CartPole-v1_1, or a model file in it")
     export.add_argument("-o", "--output", type=Path, help="the file to write (default: beside the model)")
+    export.add_argument("--option-input", action="store_true", help="add an input that forces an option; -1 does not")
     inspect.add_argument("-o", "--output", type=Path, help="the folder to write to (default: RUN/inspect)")
     inspect.add_argument("--episodes", type=int, default=10, help="episodes for each measurement (default: 10)")
-    inspect.add_argument("--clip", action="store_true", help="options: also render a GIF; the env must support rgb_array")
+    inspect.add_argument("--clip", action="store_true", help="options: also render GIFs; the env must support rgb_array")
+    inspect.add_argument("--entries", type=int, nargs=2, help="options: the observation's entries to draw (default: 0 1)")
     inspect.add_argument("--steps", type=int, help="memory: steps to reconstruct; images show the last 12 (default: 40)")
     inspect.add_argument("--probabilities", type=float, nargs="+", help="memory: chances of seeing (default: 0.1 to 1)")
     inspect.add_argument("--seed", type=int, default=0, help="the seed of the envs and the actions (default: 0)")

@@ -17,5 +17,11 @@ def export(args: argparse.Namespace) -> None:
         raise ValueError(f"{args.run} is a run of {run.algo}. This command takes runs of {', '.join(ALGORITHMS)}.")
     output = args.output or run.model_path.with_suffix(".onnx")
     with closing(run.make_env(seed=0)) as env:
-        export_onnx(run.load_model("cpu"), output, vec_normalize=unwrap_vec_normalize(env), action_masks=has_masks(env))
+        export_onnx(
+            run.load_model("cpu"),
+            output,
+            vec_normalize=unwrap_vec_normalize(env),
+            action_masks=has_masks(env),
+            option_input=args.option_input,
+        )
     print(f"Wrote {output}")

@@ -10,7 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import set_random_seed
 
 from sb3_options import SVQN, VMOC, evaluate_policy
-from sb3_options.analysis import belief_report, option_figures, option_report
+from sb3_options.analysis import belief_report, option_figures, option_report, paths
 from sb3_options.envs.four_rooms import FourRoomsEnv
 from sb3_options.support import checks
 from sb3_options.svqn import MlpPolicy
@@ -45,13 +45,17 @@ def _visibility(run: SavedRun, model: BaseAlgorithm, args: argparse.Namespace, o
 
 def _options(run: SavedRun, model: VMOC, args: argparse.Namespace, output: Path) -> None:
     with closing(run.make_env(args.seed, None, **({"render_mode": "rgb_array"} if args.clip else {}))) as env:
+        frame_rate = env.get_attr("metadata")[0].get("render_fps", 20)
+        followed = paths.follow_options(model, env, args.entries, args.episodes, args.seed, args.clip)
+        paths.write_paths(model, followed, args.entries, output, frame_rate)
+        print(f"Wrote {output / 'paths.png'} and paths.csv" + ", and a clip of each option" * args.clip)
         report = option_report(model, env, n_episodes=args.episodes, seed=args.seed, render=args.clip)
         print(f"Shares of the steps: {report.usage.round(2).tolist()}. Mean duration: {report.mean_duration:.1f} steps.")
         print(f"Return: {report.returns.mean():.2f}, and {report.random_returns.mean():.2f} with random options.")
         option_figures.draw_options(report, output / "options.png")
         print(f"Wrote {output / 'options.png'}")
         if args.clip:
-            option_figures.write_clip(report, output / "clip.gif", env.get_attr("metadata")[0].get("render_fps", 20))
+            option_figures.write_clip(report, output / "clip.gif", frame_rate)
             print(f"Wrote {output / 'clip.gif'}")
         task = env.get_attr("unwrapped")[0]
         if isinstance(task, FourRoomsEnv) and env.observation_space == task.observation_space:
@@ -62,7 +66,7 @@ def _options(run: SavedRun, model: VMOC, args: argparse.Namespace, output: Path)
 def _unused_flags(algo: str) -> tuple[str, ...]:
     if algo == "vmoc":
         return "steps", "probabilities"
-    return ("clip",) if algo in ALGORITHMS else ("clip", "steps")
+    return ("clip", "entries") if algo in ALGORITHMS else ("clip", "entries", "steps")
 
 
 def inspect(args: argparse.Namespace) -> None:

@@ -14,7 +14,6 @@ def _sample_vmoc(trial: optuna.Trial) -> None:
     trial.suggest_int("batch_size_pow", 6, 9)
     trial.suggest_categorical("train_freq", [1, 2, 4])
     trial.suggest_int("n_options", 2, 8)
-    trial.suggest_float("target_duration", 4, 32, log=True)
 
 
 def _sample_recurrent(algo: str, trial: optuna.Trial) -> None:
@@ -52,6 +51,6 @@ def convert(params: dict[str, Any]) -> dict[str, Any]:
         if f"{name}_pow" in arguments:
             arguments[name] = 2 ** arguments.pop(f"{name}_pow")
     if "target_duration" in arguments:
-        # A YAML's fixed cost would leave the duration without effect, which VMOC refuses.
+        # Stored studies may have it. A YAML's fixed cost would leave the duration without effect, which VMOC refuses.
         arguments["switch_cost"] = "auto"
     return arguments

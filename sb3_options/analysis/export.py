@@ -16,37 +16,37 @@ from sb3_options.common.policy import StatefulPolicy
 from sb3_options.envs.extras import require
 from sb3_options.support.files import atomic_write
 from sb3_options.support.masks import has_masks
-from sb3_options.support.spaces import join, parts
+from sb3_options.support.spaces import join
+from sb3_options.support.wrappers import observation_statistics
 
 #: The version of ONNX's operators in an exported file, whatever torch's default.
 OPSET = 18
 
 
 class _Step(nn.Module):
-    """``predict(deterministic=True)`` on tensors: the observation's parts, the state, ``episode_start``, any masks."""
+    """``predict(deterministic=True)`` on tensors: the observation's parts, the state, ``episode_start``, and the controls."""
 
-    def __init__(self, policy: StatefulPolicy, normalizer: VecNormalize | None) -> None:
+    def __init__(self, policy: StatefulPolicy, normalizer: VecNormalize | None, controls: list[str]) -> None:
         super().__init__()
-        self.policy = policy
+        self.policy, self.controls = policy, controls
         self.initial = [th.as_tensor(part) for part in policy.initial_state(1)]
-        self.statistics = {}
-        if normalizer is not None and normalizer.norm_obs:
-            for key, moments in parts(normalizer.obs_rms).items():
-                mean, std = th.tensor(moments.mean).float(), th.tensor(np.sqrt(moments.var + normalizer.epsilon)).float()
-                self.statistics[key] = (mean, std, float(normalizer.clip_obs))
+        self.statistics = {
+            key: (th.tensor(mean).float(), th.tensor(std).float(), bound)
+            for key, (mean, std, bound) in observation_statistics(normalizer).items()
+        }
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         policy = self.policy
         observation = dict(zip(policy.layout.parts, inputs, strict=False))
         *state, episode_start = inputs[len(observation) : len(observation) + len(self.initial) + 1]
-        masks = inputs[-1] if inputs[-1] is not episode_start else None
+        controls = dict(zip(self.controls, inputs[len(inputs) - len(self.controls) :], strict=True))
         for key, (mean, std, bound) in self.statistics.items():
             observation[key] = ((observation[key].float() - mean) / std).clamp(-bound, bound)
         state = [
             th.where(episode_start.reshape(-1, *[1] * (part.dim() - 1)), initial, part)
             for initial, part in zip(self.initial, state, strict=True)
         ]
-        actions, next_state = policy.step(join(observation, policy.observation_space), tuple(state), True, masks)
+        actions, next_state = policy.step(join(observation, policy.observation_space), tuple(state), True, **controls)
         actions = policy.head.to_env(actions)
         return actions.float() if actions.is_floating_point() else actions, *next_state
 
@@ -57,6 +57,7 @@ def export_onnx(
     *,
     vec_normalize: VecNormalize | None = None,
     action_masks: bool | None = None,
+    option_input: bool = False,
 ) -> None:
     """Write one deterministic step of a model as an ONNX file, for any number of envs, normalisation included.
 
@@ -68,6 +69,7 @@ def export_onnx(
     :param path: The file to write.
     :param vec_normalize: The ``VecNormalize`` that the model was trained with. By default that of the model's env.
     :param action_masks: Whether the step takes action masks. By default, if the model's env has them.
+    :param option_input: For VMOC, add the input ``option``: for each env the option to force, or -1 to let the agent choose.
     """
     require("onnxscript", "export")
     policy = model.policy if isinstance(model, BaseAlgorithm) else model
@@ -78,6 +80,10 @@ def export_onnx(
         action_masks = (model.env is not None and has_masks(model.env)) if action_masks is None else action_masks
     if action_masks and not isinstance(policy.action_space, spaces.Discrete):
         raise ValueError(f"action_masks needs Discrete actions, not {policy.action_space}. Leave it out.")
+    if getattr(policy, "fixed_options", None):
+        raise ValueError("fixed_options are Python code, which an ONNX file cannot hold. Export a model without them.")
+    if option_input and not hasattr(policy, "n_options"):
+        raise ValueError(f"option_input needs a VMOC model, not {type(model).__name__}. Leave it out.")
 
     layout, n_envs = policy.layout, 2
     prefix = "observation_" * isinstance(policy.observation_space, spaces.Dict | spaces.Tuple)
@@ -86,8 +92,11 @@ def export_onnx(
     inputs |= states | {"episode_start": np.zeros(n_envs, bool)}
     if action_masks:
         inputs["action_masks"] = np.ones((n_envs, policy.head.size), bool)
+    if option_input:
+        inputs["option"] = np.zeros(n_envs, np.int64)
 
-    step = _Step(copy.deepcopy(policy).cpu(), vec_normalize).eval()
+    controls = ["action_masks"] * bool(action_masks) + ["options"] * option_input
+    step = _Step(copy.deepcopy(policy).cpu(), vec_normalize, controls).eval()
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     # The exporter reports on its own internals, about which a user can do nothing.

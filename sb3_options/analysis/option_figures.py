@@ -1,6 +1,7 @@
 """Pictures of an option report."""
 
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from sb3_options.vmoc import VMOC
 _TIMELINE_STEPS = 300
 
 
-def _colors(n_options: int) -> np.ndarray:
+def option_colors(n_options: int) -> np.ndarray:
     """An RGB colour per option."""
     colors = colormaps["tab10"](np.arange(n_options)) if n_options <= 10 else colormaps["turbo"](np.linspace(0, 1, n_options))
     return colors[:, :3]
@@ -49,7 +50,7 @@ def _draw_table(axes: Any, values: np.ndarray, signed: bool = False, **labels: s
 
 def draw_options(report: OptionReport, path: Path) -> None:
     """The timeline, usage, transitions, durations, and what each option does when forced."""
-    options, colors = range(len(report.usage)), _colors(len(report.usage))
+    options, colors = range(len(report.usage)), option_colors(len(report.usage))
     figure = Figure(figsize=(13, 9), layout="constrained")
     panels = figure.subplot_mosaic("TTT\nUMD\nARR", height_ratios=[0.7, 1, 1])
     _draw_timeline(panels["T"], report, colors)
@@ -66,28 +67,36 @@ def draw_options(report: OptionReport, path: Path) -> None:
     returns = np.vstack([report.returns, report.random_returns, report.forced_returns])
     names = ["own choice", "random", *(f"only {option}" if len(options) <= 10 else str(option) for option in options)]
     panels["R"].bar(names, returns.mean(1), color=["0.3", "0.7", *colors])
+    panels["R"].tick_params(axis="x", labelrotation=90 * (len(options) > 10))
     panels["R"].plot(returns, "k.", alpha=0.5)
     panels["R"].set(title="Return by how options are chosen (a dot per episode)")
     figure.savefig(path, dpi=100)
 
 
-def write_clip(report: OptionReport, path: Path, frames_per_second: float) -> None:
-    """The rendered frames as a GIF, under a band that names the running option."""
-    colors, images = (255 * _colors(len(report.usage))).astype(int), []
-    for frame, option in zip(report.frames, report.timelines[0], strict=False):
-        image = Image.new("RGB", (frame.shape[1], frame.shape[0] + 24), tuple(colors[option]))
+def write_gif(
+    frames: list[np.ndarray], options: Iterable[int], colors: np.ndarray, path: Path, frames_per_second: float
+) -> None:
+    """Frames under a band that names each one's option."""
+    images = []
+    for frame, option in zip(frames, options, strict=False):
+        image = Image.new("RGB", (frame.shape[1], frame.shape[0] + 24), tuple((255 * colors[option]).astype(int)))
         image.paste(Image.fromarray(frame), (0, 24))
         ImageDraw.Draw(image).text((6, 3), f"option {option}", fill="white", font_size=16)
         images.append(image)
     images[0].save(path, save_all=True, append_images=images[1:], duration=max(1000 / frames_per_second, 20), loop=0)
 
 
+def write_clip(report: OptionReport, path: Path, frames_per_second: float) -> None:
+    """The rendered frames as a GIF, under a band that names the running option."""
+    write_gif(report.frames, report.timelines[0], option_colors(len(report.usage)), path, frames_per_second)
+
+
 def draw_four_rooms(model: VMOC, env: FourRoomsEnv, path: Path) -> None:
     """Each option's action in every cell. The cells in which an episode would start with it are coloured."""
     observations, (rows, columns) = np.arange(len(env.cells)), np.transpose(env.cells)
-    chosen, colors = model.predict(observations, deterministic=True)[1][0], _colors(model.n_options)
-    width = min(model.n_options, 4)
-    height = math.ceil(model.n_options / width)
+    chosen, colors = model.predict(observations, deterministic=True)[1][0], option_colors(model.policy.n_choices)
+    width = min(model.policy.n_choices, 4)
+    height = math.ceil(model.policy.n_choices / width)
     figure = Figure(figsize=(3.2 * width, 3.4 * height), layout="constrained")
     for option, color in enumerate(colors):
         axes = figure.add_subplot(height, width, option + 1)

@@ -18,7 +18,7 @@ from sb3_options.vmoc import VMOC
 #: An option counts as used if it holds this share of the steps.
 USED_SHARE = 0.05
 #: The most frames that a clip keeps.
-_CLIP_FRAMES = 300
+CLIP_FRAMES = 300
 
 
 class Episode(NamedTuple):
@@ -64,13 +64,13 @@ def _play(model: VMOC, env: VecEnv, seed: int, choose: Callable[[], int] | None 
     state, done, total, options, actions = None, False, 0.0, [], []
     frames: list[np.ndarray] = []
     while not done:
-        if render and len(frames) < _CLIP_FRAMES:
+        if render and len(frames) < CLIP_FRAMES:
             frames.append(np.asarray(env.get_images()[0]))
         action, state = model.predict(observation, state, deterministic=True, option=None if choose is None else choose())
         options.append(state[0][0])
         if choose is None:
             actions.append(
-                [model.predict(observation, deterministic=True, option=k)[0].ravel() for k in range(model.n_options)]
+                [model.predict(observation, deterministic=True, option=k)[0].ravel() for k in range(model.policy.n_choices)]
             )
         observation, reward, (done,), (info,) = env.step(action)
         # A Monitor's total is the true score, whatever the wrappers outside it do to rewards.
@@ -105,7 +105,7 @@ def option_report(model: VMOC, env: GymEnv, *, n_episodes: int = 5, seed: int = 
         raise ValueError(f"option_report follows one episode at a time. Give it a single env, not {venv.num_envs}.")
     if render and venv.render_mode != "rgb_array":
         raise ValueError(f"render=True needs an env made with render_mode='rgb_array', not {venv.render_mode!r}.")
-    seeds, every = range(seed, seed + checks.whole(1)("n_episodes", n_episodes)), range(model.n_options)
+    seeds, every = range(seed, seed + checks.whole(1)("n_episodes", n_episodes)), range(model.policy.n_choices)
     with masks_from(venv):
         episodes = [_play(model, venv, start, render=render and start == seed) for start in seeds]
         timelines = [episode.options for episode in episodes]

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,7 @@ def capture(model: BaseAlgorithm, steps: int) -> dict[str, Any]:
             )
     return learnt | {
         "counters": {name: vars(model)[name] for name in _COUNTERS if name in vars(model)} | {"num_timesteps": steps},
+        "plan": vars(getattr(model, "_plan", SimpleNamespace())),
         "episodes": [_without_objects(info) for info in model.ep_info_buffer or ()],
         "successes": [float(success) for success in model.ep_success_buffer or ()],
         "generators": {
@@ -75,6 +77,8 @@ def restore(model: BaseAlgorithm, state: dict[str, Any]) -> None:
     for name, value in state["variables"].items():
         recursive_getattr(model, name).data.copy_(value)
     vars(model).update(state["counters"])
+    if plan := state.get("plan"):
+        vars(vars(model)["_plan"]).update(plan)
     model._num_timesteps_at_start = model.num_timesteps
     for recent, saved in ((model.ep_info_buffer, state["episodes"]), (model.ep_success_buffer, state["successes"])):
         recent.clear()

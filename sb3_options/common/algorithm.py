@@ -14,7 +14,7 @@ from torch import Tensor
 from sb3_options.accelerate import accelerate
 from sb3_options.common import migrations, settings
 from sb3_options.common.collecting import Collector
-from sb3_options.objectives.base import Objective, Transitions
+from sb3_options.objectives.base import Objective, Transitions, total
 from sb3_options.replay.files import load_buffer, save_buffer
 from sb3_options.replay.ring import EpisodeBuffer
 from sb3_options.support import checks
@@ -43,6 +43,11 @@ class StatefulAlgorithm(Collector):
     @abstractmethod
     def _perceive(self, samples: Any) -> Transitions:
         """The buffer's samples, as the policy's networks see them."""
+
+    def _setup_model(self) -> None:
+        if isinstance(self.policy_class, type):
+            self.policy_layout = migrations.added_policy_arguments(self.policy_class, self.format_version) | self.policy_layout
+        super()._setup_model()
 
     def _check_settings(self) -> None:
         settings.check_action_noise(self.action_noise, self.action_space)
@@ -90,7 +95,6 @@ class StatefulAlgorithm(Collector):
         if not (isinstance(self.policy_class, type) and issubclass(self.policy_class, expected)):
             raise checks.refuse("policy", self.policy_class, f"a policy's name or a subclass of {expected.__name__}")
         self._check_keywords("policy_kwargs", self.policy_class, [*from_model, "lr_schedule"])
-        self.policy_layout = migrations.added_policy_arguments(self.policy_class, self.format_version) | self.policy_layout
         policy: Any = self.policy_class(
             self.observation_space, self.action_space, self.lr_schedule, **self._policy_arguments()
         )
@@ -145,7 +149,7 @@ class StatefulAlgorithm(Collector):
             next observation is the one that it ended with.
         """
         buffer = load_buffer(path, self._make_buffer)
-        if (needed := buffer.largest_option() + 1) > getattr(self, "n_options", 0):
+        if (needed := buffer.largest_option() + 1) > getattr(self.policy, "n_choices", 0):
             raise ValueError(f"The buffer in {path} holds {needed} options. Load it into a model with n_options={needed}.")
         self.replay_buffer = buffer
         if not truncate_last_traj:
@@ -180,9 +184,7 @@ class StatefulAlgorithm(Collector):
         """The sum of the objectives, and the scalars to log."""
         batch = self._perceive(samples)
         self.policy.controller.reward_scale.update(batch.rewards, batch.mask)
-        first, *others = (objective(batch) for objective in self._objectives if with_delayed or not objective.delayed)
-        metrics = {name: value for loss in (first, *others) for name, value in loss.metrics.items()}
-        return sum((loss.value for loss in others), first.value), metrics
+        return total(objective(batch) for objective in self._objectives if with_delayed or not objective.delayed)
 
     def _record_training(self, metrics: dict[str, float]) -> None:
         if bad := [f"{name} is {value}" for name, value in metrics.items() if not math.isfinite(value)]:

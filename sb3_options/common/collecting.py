@@ -144,19 +144,25 @@ class Collector(ConfiguredAlgorithm, OffPolicyAlgorithm):
             self._restart_after_evaluation()
         masks = None if self._last_masks is None else policy.to_tensor(self._last_masks)
         # The policy runs during warm-up too, so that the stored states follow the episode.
-        with th.no_grad():
-            observation = policy.obs_to_tensor(self._last_obs)[0]
-            chosen, state = self._runner.act(
-                policy.step, observation, tuple(map(policy.to_tensor, self._last_state)), False, masks
-            )
         warming_up = self.num_timesteps < learning_starts
-        actions = policy.head.random_actions(n_envs, self._last_masks) if warming_up else chosen.cpu().numpy().copy()
+        with th.no_grad():
+            observation, state = policy.obs_to_tensor(self._last_obs)[0], tuple(map(policy.to_tensor, self._last_state))
+            chosen, state = self._runner.act(policy.step, observation, state, False, masks, *self._controls(warming_up))
+        next_state = tuple(part.cpu().numpy().copy() for part in state)
+        if warming_up:
+            actions = policy.head.random_actions(n_envs, self._last_masks)
+        else:
+            actions = policy.amend_actions(chosen.cpu().numpy().copy(), self._last_obs, next_state, self._last_masks)
         if action_noise is not None:
             noise = action_noise()
             noise = noise.reshape(n_envs if isinstance(action_noise, VectorizedActionNoise) else 1, -1)
             actions = (actions + noise).clip(-1, 1).astype(np.float32)
-        self._pending_state = policy.with_action(tuple(part.cpu().numpy().copy() for part in state), actions)
+        self._pending_state = policy.with_action(next_state, actions)
         return policy.to_env_actions(actions), actions
+
+    def _controls(self, warming_up: bool) -> tuple[Any, ...]:
+        """Further arguments of the policy's ``step``, by which an algorithm steers its exploration."""
+        return ()
 
     def _restart_after_evaluation(self) -> None:
         """A callback has played episodes on the training env, so the open ones are cut."""

@@ -10,7 +10,7 @@ FORMAT_VERSION = 2
 #: Settings that format 1 lacked, with the values that give its behaviour, by algorithm.
 _ADDED_SETTINGS: dict[str, dict[str, Any]] = {}
 #: The same for the arguments of VMOC's policy.
-_ADDED_OPTION_ARGUMENTS: dict[str, Any] = {"critic_type": "scalar"}
+_ADDED_OPTION_ARGUMENTS: dict[str, Any] = {"critic_type": "scalar", "option_type": "territories"}
 
 
 def added_settings(algorithm_name: str, version: int) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import pickle
 from abc import abstractmethod
 from typing import Any, ClassVar, TypeVar
 
+import cloudpickle
 import numpy as np
 import torch as th
 from gymnasium import spaces
@@ -160,6 +161,12 @@ class StatefulPolicy(BasePolicy):
         actions, next_state = self.controller.act(features, state, deterministic, action_masks, **controls)
         return actions, next_state if memory is None else (*next_state, memory, actions.clone())
 
+    def amend_actions(
+        self, actions: np.ndarray, observation: Any, state: State, action_masks: np.ndarray | None
+    ) -> np.ndarray:
+        """The last word on what :meth:`step` chose, for code that works on arrays and cannot be traced."""
+        return actions
+
     def with_action(self, state: State, actions: np.ndarray) -> State:
         """The state after executing ``actions`` instead of those that :meth:`step` chose."""
         return state if self.belief is None else (*state[:-1], actions)
@@ -202,12 +209,13 @@ class StatefulPolicy(BasePolicy):
     ) -> tuple[np.ndarray, State]:
         tensors, tensor_state, vectorized = self._inputs(observation, state, episode_start)
         action_masks = ambient_masks() if action_masks is None else action_masks
-        masks = None
-        if action_masks is not None:
-            masks = self.to_tensor(check_masks(action_masks, self.action_space, len(tensor_state[0])))
-        actions, next_state = self.step(tensors, tensor_state, deterministic, masks, **controls)
-        env_actions = self.to_env_actions(actions.cpu().numpy())
-        return env_actions if vectorized else env_actions.squeeze(0), tuple(part.cpu().numpy() for part in next_state)
+        masks = None if action_masks is None else check_masks(action_masks, self.action_space, len(tensor_state[0]))
+        actions, after = self.step(
+            tensors, tensor_state, deterministic, None if masks is None else self.to_tensor(masks), **controls
+        )
+        next_state = tuple(part.cpu().numpy() for part in after)
+        env_actions = self.to_env_actions(self.amend_actions(actions.cpu().numpy(), observation, next_state, masks))
+        return env_actions if vectorized else env_actions.squeeze(0), next_state
 
     def _inputs(
         self, observation: Any, state: State | None, episode_start: np.ndarray | None
@@ -263,7 +271,7 @@ class StatefulPolicy(BasePolicy):
         """Save the policy on its own. An existing file is replaced only by a whole one."""
         contents = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}
         with atomic_write(path) as file:
-            th.save({**contents, "format_version": migrations.FORMAT_VERSION}, file)
+            th.save({**contents, "format_version": migrations.FORMAT_VERSION}, file, pickle_module=cloudpickle)
 
     @classmethod
     def load(cls: type[SelfPolicy], path: PathOrFile, device: th.device | str = "auto") -> SelfPolicy:

@@ -13,6 +13,9 @@ for _game in ("Pong", "ChopperCommand", "DoubleDunk", "Asteroids"):
 for _task in ("HealthGather", "HealthGatherPoison", "DefendCenter"):
     gym.register(f"Doom{_task}-v0", "sb3_options.envs.doom:DoomEnv", kwargs={"task": _task})
 
+for _body in ("HalfCheetah", "Ant"):
+    gym.register(f"Sparse{_body}-v0", f"sb3_options.envs.sparse:Sparse{_body}Env", max_episode_steps=200)
+
 # Many projects have a four rooms of their own.
 if "FourRooms-v0" not in gym.registry:
     gym.register("FourRooms-v0", "sb3_options.envs.four_rooms:FourRoomsEnv", max_episode_steps=100)

@@ -106,10 +106,9 @@ class OptionController(Controller):
         action_masks: Tensor | None,
         options: Tensor | None = None,
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """:param options: Run these instead of choosing: one for all rows, or one for each."""
-        options = (
-            self.choose_options(features, state[0], deterministic) if options is None else options.expand_as(state[0]).clone()
-        )
+        """:param options: Run these: one for all rows, or one for each. Where one is negative, the option policy chooses."""
+        chosen = self.choose_options(features, state[0], deterministic)
+        options = chosen if options is None else th.where(options < 0, chosen, options)
         return self.head.act(of_option(self.action_outputs(features), options), deterministic, action_masks), (options,)
 
 

@@ -1,7 +1,7 @@
 """What an objective takes and what it gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import ClassVar, NamedTuple
 
 from torch import Tensor
@@ -64,3 +64,10 @@ class Objective(ABC):
     @abstractmethod
     def __call__(self, batch: Transitions) -> Loss:
         """The loss on a batch."""
+
+
+def total(losses: Iterable[Loss]) -> Loss:
+    """The sum of one or more losses, with all their metrics."""
+    first, *others = losses
+    metrics = {name: value for loss in (first, *others) for name, value in loss.metrics.items()}
+    return Loss(sum((loss.value for loss in others), first.value), metrics)

@@ -258,10 +258,10 @@ class EpisodeBuffer(ReplayBuffer):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The discounted sum of ``horizons`` rewards from each row, and whether the last of them ended the task."""
         last = (rows + horizons - 1) % self.buffer_size
-        if self.n_steps == 1:
+        if (longest := horizons.max()) == 1:
             returns = self._normalize_reward(self.rewards[last, envs], env)
         else:
-            steps = np.arange(self.n_steps).reshape(-1, *[1] * rows.ndim)
+            steps = np.arange(longest).reshape(-1, *[1] * rows.ndim)
             rewards = self._normalize_reward(self.rewards[(rows + steps) % self.buffer_size, envs], env)
             returns = (rewards * self.gamma**steps * (steps < horizons)).sum(0, dtype=np.float32)
         return returns, self.dones[last, envs] * (1 - self.timeouts[last, envs])

@@ -35,3 +35,13 @@ def window_starts(ring: EpisodeBuffer, rows: np.ndarray, envs: np.ndarray, lengt
     """
     shifts = np.minimum(np.random.randint(length, size=len(rows)), ring.steps_behind(rows, envs))
     return (rows - shifts) % ring.buffer_size
+
+
+def half_leading_to(ring: EpisodeBuffer, places: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows and envs, of which every other one lies on the way to one of the (row, env) ``places``, in its episode."""
+    rows = np.random.randint(ring.size(), size=batch_size)
+    envs = random_envs(ring, rows)
+    if len(places := places[places[:, 0] < ring.size()]):
+        ends, envs[::2] = places[np.random.randint(len(places), size=len(rows[::2]))].T
+        rows[::2] = (ends - np.random.randint(1 + ring.steps_behind(ends, envs[::2]))) % ring.buffer_size
+    return rows, envs

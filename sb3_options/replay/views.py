@@ -57,11 +57,28 @@ class SequenceSamples(NamedTuple):
     burn_in: BurnIn | None
 
 
-def read_steps(ring: WithOptions, rows: np.ndarray, envs: np.ndarray, normalizer: VecNormalize | None) -> OptionSamples:
-    """The transitions at the given rows, each with the rewards of up to ``ring.n_steps`` steps."""
-    lengths = ring.steps_ahead(rows, envs, ring.n_steps + 1)
-    horizons = np.minimum(lengths, ring.n_steps)
-    observations, masks = ring.read_frames(rows, envs, np.array([[0], [ring.n_steps]]), lengths, normalizer)
+def read_steps(
+    ring: WithOptions, rows: np.ndarray, envs: np.ndarray, normalizer: VecNormalize | None, n_steps: int | None = None
+) -> OptionSamples:
+    """The transitions at the given rows, each with the rewards of up to ``n_steps`` steps; by default the ring's."""
+    n_steps = n_steps or ring.n_steps
+    return _read_spans(ring, rows, envs, np.full(len(rows), n_steps), n_steps, normalizer)
+
+
+def read_stretches(
+    ring: WithOptions, rows: np.ndarray, envs: np.ndarray, normalizer: VecNormalize | None, n_steps: int
+) -> OptionSamples:
+    """As :func:`read_steps`, but a return also stops where the row's option does."""
+    options = ring.options[(rows + np.arange(n_steps)[:, None]) % ring.buffer_size, envs]
+    return _read_spans(ring, rows, envs, np.logical_and.accumulate(options == options[0]).sum(0), n_steps, normalizer)
+
+
+def _read_spans(
+    ring: WithOptions, rows: np.ndarray, envs: np.ndarray, limits: np.ndarray, n_steps: int, normalizer: VecNormalize | None
+) -> OptionSamples:
+    lengths = ring.steps_ahead(rows, envs, n_steps + 1)
+    horizons = np.minimum(lengths, limits)
+    observations, masks = ring.read_frames(rows, envs, horizons * np.array([[0], [1]]), lengths, normalizer)
     returns, dones = ring.read_returns(rows, envs, horizons, normalizer)
     return OptionSamples(
         observations=map_parts(lambda pair: pair[0], observations),
@@ -74,7 +91,7 @@ def read_steps(ring: WithOptions, rows: np.ndarray, envs: np.ndarray, normalizer
         previous_options=ring.read("previous_options", rows, envs),
         action_masks=None if masks is None else masks[0],
         next_action_masks=None if masks is None else masks[1],
-        last_options=ring.read("options", rows + horizons - 1, envs) if ring.n_steps > 1 else None,
+        last_options=ring.read("options", rows + horizons - 1, envs) if n_steps > 1 else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""Finding the wrapper that is the cause of a refusal."""
+"""Looking into an env's wrappers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,20 @@ from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecTransposeImage
+import numpy as np
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecNormalize, VecTransposeImage
+
+from sb3_options.support.spaces import parts
+
+
+def observation_statistics(normalizer: VecNormalize | None) -> dict[str, tuple[np.ndarray, np.ndarray, float]]:
+    """The mean, the deviation and the bound of each part of the observation that it normalises."""
+    if normalizer is None or not normalizer.norm_obs:
+        return {}
+    return {
+        key: (np.array(moments.mean), np.sqrt(moments.var + normalizer.epsilon), float(normalizer.clip_obs))
+        for key, moments in parts(normalizer.obs_rms).items()
+    }
 
 
 def _layers(env: Any) -> Iterator[Any]:

@@ -1,46 +1,52 @@
 """The VMOC algorithm."""
 
 import math
+import warnings
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from stable_baselines3.common.utils import FloatSchedule, update_learning_rate
+from torch import Tensor
 
 from sb3_options.common import settings
-from sb3_options.common.algorithm import StatefulAlgorithm
 from sb3_options.common.policy import State
-from sb3_options.networks.option_controller import CategoricalOptionController
-from sb3_options.objectives.base import Objective, Transitions
+from sb3_options.objectives.base import Loss, Objective, Transitions, total
 from sb3_options.objectives.perception import perceive_steps
-from sb3_options.replay.returns import LONGEST_RETURN, largest_return, terminating_share
 from sb3_options.replay.views import OptionSamples
+from sb3_options.skills import fixed
+from sb3_options.skills.exploration import Spell
+from sb3_options.skills.plan import Plan
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile
+from sb3_options.vmoc import reuse
 from sb3_options.vmoc.backups import CategoricalBackup, OptionValueBackup
 from sb3_options.vmoc.buffer import OptionReplayBuffer
+from sb3_options.vmoc.learner import Learner
 from sb3_options.vmoc.paper import OBJECTIVES
 from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
-from sb3_options.vmoc.single import SingleOptionObjective
+from sb3_options.vmoc.single import entropy_target, single_option_objectives
+from sb3_options.vmoc.skill_training import ChooserSteps, SkillSteps, SkillTraining
 from sb3_options.vmoc.statistics import track_options
 
-#: Observation statistics move slowly, so one batch in this many is enough for them.
-_NORMALIZER_INTERVAL = 8
 #: The steps that an option lasts with ``target_duration="auto"``.
 _DURATION = 8.0
-#: ``learning_rate="auto"`` starts at the first, and with a categorical critic falls to the second over so many updates.
-_FIRST_RATE, _LAST_RATE, _DECAY_UPDATES = 1e-3, 3e-4, 100_000
-#: The updates between two surveys of a small buffer's returns.
-_SURVEY_INTERVAL = 100
-#: ``n_steps="auto"`` where episodes mostly end by the task's own rule. Longer returns bring the news of an ending back
-#: sooner. Where there is none, they only add the noise of older policies.
-_STEPS_BEFORE_ENDINGS = 3
+#: The settings that only territories use.
+_TERRITORY_SETTINGS = (
+    *("option_ent_coef", "target_option_entropy", "mi_coef", "switch_cost", "target_duration", "mi_form", "option_target"),
+)
 
 
-class VMOC(StatefulAlgorithm):
+def _which_options(name: str, value: Any) -> bool | list[int]:
+    if isinstance(value, list | tuple | range | np.ndarray):
+        return sorted({checks.whole(0)(f"Each entry of {name}", option) for option in value})
+    return checks.flag(name, value)
+
+
+class VMOC(Learner):
     """Variational Markovian Option Critic: off-policy, maximum-entropy learning of options (skills).
 
     Each of the four coefficients is a number in units of reward, ``"auto"`` to tune it, or ``"auto_0.1"`` to tune
@@ -66,7 +72,7 @@ class VMOC(StatefulAlgorithm):
     :param ent_coef: The action policy's temperature.
     :param target_update_interval: Update the target networks every so many gradient steps.
     :param target_entropy: The action entropy that a tuned ``ent_coef`` aims at, in nats.
-    :param n_options: The number of options.
+    :param n_options: The number of learnt options. Any of the next seven arguments selects territories instead of skills.
     :param option_ent_coef: The option policy's temperature.
     :param target_option_entropy: The option entropy that a tuned ``option_ent_coef`` aims at, in nats.
     :param mi_coef: The weight of the mutual information, which keeps options in use and distinct.
@@ -74,7 +80,9 @@ class VMOC(StatefulAlgorithm):
     :param target_duration: The mean length of an option, in steps, that a tuned ``switch_cost`` aims at; ``"auto"`` is 8.
     :param mi_form: ``"information"`` for I(option; state, action), or ``"posterior"`` for the paper's ``f``.
     :param option_target: Teach the option critic from a ``"fresh"`` action, or the ``"replayed"`` one as in the paper.
-    :param freeze_options: Keep what each option does, and learn only which one to run. See :meth:`load_options`.
+    :param freeze_options: Keep what these options do, as a list of indices or ``True`` for all. See :meth:`load_options`.
+    :param fixed_options: Functions from an observation to an action, or trained SB3 models, to choose among beside the
+        learnt options. They are numbered from ``n_options``.
     :param policy_delay: Update the action critic so many times for each update of the other networks. ``"auto"`` is 2 with a
         categorical critic, and 1 otherwise.
     :param max_grad_norm: Clip the gradient's norm to this, or ``None``.
@@ -110,11 +118,12 @@ class VMOC(StatefulAlgorithm):
     target_duration: float | str
     mi_form: str
     option_target: str
-    freeze_options: bool
-    policy_delay: int | str
+    freeze_options: bool | list[int]
+    fixed_options: list[fixed.FixedOption]
 
-    #: What ``n_steps="auto"`` stands for at present.
-    _automatic_steps = 1
+    _skill_training: SkillTraining | None
+    #: True within :meth:`learn_options`.
+    _ignores_rewards = False
 
     def __init__(
         self,
@@ -145,7 +154,8 @@ class VMOC(StatefulAlgorithm):
         target_duration: Annotated[float | str, checks.auto_or(checks.number(1))] = "auto",
         mi_form: Annotated[str, checks.choice("information", "posterior")] = "information",
         option_target: Annotated[str, checks.choice("fresh", "replayed")] = "fresh",
-        freeze_options: settings.Flag = False,
+        freeze_options: Annotated[bool | list[int], _which_options] = False,
+        fixed_options: Annotated[list[Any] | None, fixed.as_functions, settings.FIXED, settings.FOR_POLICY] = None,
         policy_delay: Annotated[int | str, checks.auto_or(checks.whole(1))] = "auto",
         max_grad_norm: settings.GradientNorm = None,
         compile_update: settings.Switch = False,
@@ -167,16 +177,46 @@ class VMOC(StatefulAlgorithm):
         super()._check_settings()
         settings.check_target("target_option_entropy", self.target_option_entropy, "option_ent_coef", self.option_ent_coef)
         settings.check_target("target_duration", self.target_duration, "switch_cost", self.switch_cost)
-        if self.freeze_options and self.target_entropy != "auto":
+        frozen = self._frozen_options()
+        if frozen and frozen[-1] >= self.n_options:
+            raise checks.refuse("freeze_options", self.freeze_options, f"made of indices below n_options={self.n_options}")
+        if len(frozen) == self.n_options and self.target_entropy != "auto":
             raise ValueError(f"target_entropy={self.target_entropy} has no effect with freeze_options=True. Leave it out.")
         if not isinstance(self.target_option_entropy, str):
             checks.number(0, math.log(self.n_options))("target_option_entropy", self.target_option_entropy)
+        has_territories = self._policy_arguments().get("option_type") == "territories"
+        if not has_territories and (unused := self._territory_settings()):
+            raise ValueError(
+                f"{unused[0]} has no effect with option_type='skills'. Leave it out, or build a model with "
+                "policy_kwargs=dict(option_type='territories')."
+            )
+        if has_territories and 0 < len(frozen) < self.n_options:
+            raise ValueError("With option_type='territories', options share their weights. Set freeze_options=True for all.")
+
+    def _territory_settings(self) -> list[str]:
+        """Those that are not at their default."""
+        return [name for name in _TERRITORY_SETTINGS if getattr(self, name) != settings.declared(VMOC)[name].default]
+
+    def _policy_arguments(self) -> dict[str, Any]:
+        arguments = super()._policy_arguments()
+        net_arch = arguments.get("net_arch")
+        asked_for = self._territory_settings() or (isinstance(net_arch, dict) and "option_pi" in net_arch)
+        if arguments.get("option_type", "auto") == "auto" and asked_for:
+            arguments["option_type"] = "territories"
+        return arguments
+
+    def _frozen_options(self) -> list[int]:
+        frozen = self.freeze_options
+        return frozen if isinstance(frozen, list) else list(range(self.n_options * frozen))
 
     def _build_model(self) -> None:
+        if not hasattr(self, "_plan"):
+            self._plan = Plan(has_ready_options=bool(self.fixed_options))
+        self._spells: list[Spell] = []
         super()._build_model()
         self.policy.freeze_options(self.freeze_options)
         if not hasattr(self, "_option_usage"):
-            self._option_usage = np.full(self.n_options, 1 / self.n_options)
+            self._option_usage = np.full(self.policy.n_choices, 1 / self.policy.n_choices)
             self._switch_rate = self._target_switch_rate()
 
     def _apply_setting(self, name: str, before: Any) -> None:
@@ -187,76 +227,67 @@ class VMOC(StatefulAlgorithm):
             self._switch_rate = self._target_switch_rate()
         super()._apply_setting(name, before)
 
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_skill_training", "_spells", "_ignores_rewards"]
+
     def _target_switch_rate(self) -> float:
         return 1 / (_DURATION if isinstance(self.target_duration, str) else self.target_duration)
 
-    @property
-    def _categorical(self) -> bool:
-        return self.policy.critic_type == "categorical"
-
     def _make_objectives(self) -> list[Objective]:
-        controller, target_entropy = self.policy.controller, self.target_entropy
-        if self._categorical and target_entropy == "auto":
-            target_entropy = -controller.head.size / 2
-        if self._categorical and self.n_options == 1 and self.option_target == "fresh":
-            return [CategoricalBackup(controller), SingleOptionObjective(controller, target_entropy)]
-        targets = (target_entropy, self.target_option_entropy, self._target_switch_rate())
+        controller = self.policy.controller
+        self._skill_training = None if self.policy.skills is None else SkillTraining(self)
+        if controller.n_options == 1 and not self._territory_settings():
+            return single_option_objectives(controller, self.target_entropy)
+        targets = (entropy_target(controller, self.target_entropy), self.target_option_entropy, self._target_switch_rate())
         objective = OBJECTIVES[self.mi_form, self.option_target](controller, *targets)
         backup = CategoricalBackup(controller) if self._categorical else OptionValueBackup(controller, objective.merge_twins)
         return [backup, objective]
 
-    def _setup_lr_schedule(self) -> None:
-        self.lr_schedule = FloatSchedule(_FIRST_RATE if self.learning_rate == "auto" else self.learning_rate)
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        if self._frozen_options() and not (self._n_updates or self._plan.was_loaded):
+            warnings.warn("freeze_options keeps options that have learnt nothing. Call load_options first.", stacklevel=4)
+        return super()._setup_learn(*args, **kwargs)
 
-    def _update_learning_rate(self, optimizers: Any) -> None:
-        if self.learning_rate != "auto" or not self._categorical:
-            return super()._update_learning_rate(optimizers)
-        # It follows the updates and not the progress, so it goes on smoothly when a run is extended.
-        rate = _FIRST_RATE + (_LAST_RATE - _FIRST_RATE) * min(self._n_updates / _DECAY_UPDATES, 1.0)
-        self.logger.record("train/learning_rate", rate)
-        update_learning_rate(optimizers, rate)
-
-    def _buffer_arguments(self) -> dict[str, Any]:
-        return super()._buffer_arguments() | {"n_steps": self._horizon()}
-
-    def _horizon(self) -> int:
-        return self._automatic_steps if isinstance(self.n_steps, str) else self.n_steps
+    def _controls(self, warming_up: bool) -> tuple[Any, ...]:
+        return () if self._skill_training is None else self._skill_training.controls(warming_up)
 
     def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:
         assert self._last_state is not None and self._pending_state is not None
         previous, options = self._last_state[0], self._pending_state[0]
         super()._store_transition(replay_buffer, *args, **kwargs)
-        if self.num_timesteps > self.learning_starts and self.n_options > 1:
+        if self.num_timesteps > self.learning_starts and self.policy.n_choices > 1:
             self._option_usage, self._switch_rate = track_options(self._option_usage, self._switch_rate, previous, options)
 
     def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
-        policy, buffer = self.policy, self.replay_buffer
-        if isinstance(policy.controller, CategoricalOptionController):
-            self._survey_returns(policy.controller)
-        has_territories = self.mi_form == "information" and self.mi_coef != 0 and self.n_options > 1
+        controller, buffer, training = self.policy.controller, self.replay_buffer, self._skill_training
+        if self._survey_if_due() and training is not None:
+            training.survey()
+        if training is not None and training.uses_options and buffer.size():
+            samples, updates = training.prepare_update(batch_size)
+            return samples, self._policy_is_due(updates)
+        has_territories = self.mi_form == "information" and self.mi_coef != 0 and controller.n_options > 1
         samples = (buffer.sample_with_recent if has_territories else buffer.sample)(batch_size, self._replay_normalizer)
-        if self._normalizes_observations() and not self.freeze_options and self._n_updates % _NORMALIZER_INTERVAL == 0:
-            policy.encoder.preprocessor.update(samples.observations, weight=_NORMALIZER_INTERVAL)
-        if self.n_options > 1:
+        self._update_observation_statistics(samples, self._n_updates)
+        if controller.n_options > 1:
             # A floor under the shares bounds the bonus for an option that has fallen out of use.
-            policy.controller.usage.copy_(th.from_numpy(0.99 * self._option_usage + 0.01 / self.n_options))
-            policy.controller.switch_rate.fill_(self._switch_rate)
-        delay = 1 + self._categorical if isinstance(self.policy_delay, str) else self.policy_delay
-        return samples, self._n_updates % delay == 0
+            controller.usage.copy_(th.from_numpy(0.99 * self._option_usage + 0.01 / self.n_options))
+            controller.switch_rate.fill_(self._switch_rate)
+        return samples, self._policy_is_due(self._n_updates)
 
-    def _survey_returns(self, controller: CategoricalOptionController) -> None:
-        """Now and then, fit the critic's atoms and the number of steps in a target to the buffer's episodes."""
-        buffer = self.replay_buffer
-        # A survey reads the whole buffer, so a large one is surveyed less often.
-        if self._n_updates % (_SURVEY_INTERVAL * (1 + buffer.size() * buffer.n_envs // 100_000)) == 0:
-            bonus = controller.largest_bonus() / max(1 - self.gamma, 1 / LONGEST_RETURN)
-            largest = largest_return(buffer, self._replay_normalizer) + bonus
-            # A sudden change of unit would spoil the values that the critic has, so it shrinks slowly.
-            controller.largest_return.fill_(max(largest, 0.99 * float(controller.largest_return)))
-            self._automatic_steps = _STEPS_BEFORE_ENDINGS if terminating_share(buffer) > 0.5 else 1
-        buffer.n_steps = self._horizon()
+    def _losses(self, samples: Any, with_delayed: bool = True) -> tuple[Tensor, dict[str, Tensor]]:
+        training = self._skill_training
+        if training is None or not isinstance(samples, SkillSteps | ChooserSteps):
+            return super()._losses(samples, with_delayed)
+        if isinstance(samples, SkillSteps):
+            return training.skill_losses(samples, with_delayed)
+        of_task = [] if samples.task is None else [Loss(*super()._losses(samples.task, with_delayed))]
+        return total([*of_task, training.chooser_loss(samples)])
 
     def _perceive(self, samples: OptionSamples) -> Transitions:
+        if self._skill_training is not None:
+            # Option 0 learns from every step, whichever option took it.
+            own = th.zeros_like(samples.options)
+            samples = samples._replace(options=own, previous_options=own, last_options=None)
         return perceive_steps(self.policy.encoder, samples)
 
     def dump_logs(self) -> None:
@@ -264,6 +295,8 @@ class VMOC(StatefulAlgorithm):
             self.logger.record(f"options/usage_{option}", float(share))
         self.logger.record("options/switch_rate", self._switch_rate)
         self.logger.record("options/mean_duration", 1 / max(self._switch_rate, 1e-4))
+        if self._skill_training is not None:
+            self.logger.record("options/exploring", self._plan.exploring * self._skill_training.uses_options)
         super().dump_logs()
 
     def predict(  # type: ignore[override]
@@ -287,32 +320,33 @@ class VMOC(StatefulAlgorithm):
         """
         return self.policy.predict(observation, state, episode_start, deterministic, action_masks, option)
 
+    def learn_options(self, total_timesteps: float, *args: Any, **kwargs: Any) -> "VMOC":
+        """Learn the skills without looking at any reward. It takes the arguments of ``learn``.
+
+        :return: This model, which can go on to ``learn`` its task, or be saved for :meth:`load_options`.
+        """
+        if self._skill_training is None or not len(self._skill_training.learning_skills):
+            raise ValueError("learn_options needs skills that are not frozen: option_type='skills' and n_options above 1.")
+        self._ignores_rewards = self._plan.has_ready_options = True
+        try:
+            return self.learn(total_timesteps, *args, **kwargs)
+        finally:
+            self._ignores_rewards = False
+
     def load_options(self, source: "VMOC | PathOrFile") -> "VMOC":
-        """Take over another model's options: its embeddings, its action policy, and how it reads observations.
+        """Take over what another model's learnt options do. What they are worth belongs to a task, and stays as it is.
 
-        The option policy and the critics, which belong to a task, stay as they are.
-
-        :param source: A model or a saved one, with the same spaces, ``n_options`` and action policy's sizes.
+        :param source: A model or a saved one, with the same actions, ``n_options`` and sizes. Its options must have
+            seen the observations that this model's do, which ``option_keys`` can narrow.
         :return: This model.
         """
-        donor = source if isinstance(source, VMOC) else _load_quietly(source, self.device)
-        for name in ("observation_space", "action_space", "n_options"):
-            if getattr(donor, name) != getattr(self, name):
-                raise ValueError(f"The options have {name}={getattr(donor, name)}. Build this model with the same.")
-        # The kind of critic decides the action policy's layers too, so a new model that was not given one takes the donor's.
-        undecided = self._n_updates == 0 and self.policy_kwargs.get("critic_type", "auto") == "auto"
-        if undecided and donor.policy.critic_type != self.policy.critic_type:
-            self.policy_layout = {"critic_type": donor.policy.critic_type}
-            self._setup_model()
-        self.policy.copy_options(donor.policy)
+        if not isinstance(source, VMOC):
+            # Loading must neither reseed nor advance the generators of the run in progress.
+            with th.random.fork_rng(devices=[]):
+                source = VMOC.load(source, device=self.device, seed=None)
+        reuse.load_options(self, source)
         return self
 
     def option_values(self, observation: Any) -> np.ndarray:
         """Each option's soft value, in units of return: (options,), or (envs, options) for a batch."""
         return self.policy.option_values(observation)
-
-
-def _load_quietly(path: PathOrFile, device: th.device) -> VMOC:
-    """Load a model without reseeding or advancing the generators of the run in progress."""
-    with th.random.fork_rng(devices=[]):
-        return VMOC.load(path, device=device, seed=None)

@@ -1,5 +1,6 @@
 """VMOC's policies: an encoder and an option controller."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,15 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
 
-from sb3_options.common.policy import State, StatefulPolicy
+from sb3_options.common.policy import State, StatefulPolicy, TensorState
 from sb3_options.networks.option_controller import CategoricalOptionController, OptionController
 from sb3_options.networks.option_heads import NO_OPTION
+from sb3_options.skills import fixed
+from sb3_options.skills.objectives import LARGEST_RETURN
+from sb3_options.skills.repertoire import Chooser, Skills
+from sb3_options.skills.space import N_DIMENSIONS, SkillSpace
 from sb3_options.support import checks
-from sb3_options.support.spaces import parts
+from sb3_options.support.spaces import ObservationLayout, TensorObservation, join, parts
 
 _DEFAULT_ARCHITECTURE = {"pi": [256, 256], "qf": [256, 256], "option_pi": [64, 64], "option_qf": [128, 128]}
 _CATEGORICAL_ARCHITECTURE = {"pi": [128, 128], "qf": [128, 128, 128]}
@@ -38,10 +43,17 @@ class MlpOptionPolicy(StatefulPolicy):
     :param critic_type: ``"categorical"`` predicts a distribution over returns, with normalised layers in the action critic
         and the action policy. ``"scalar"`` predicts their mean. ``"auto"`` is the first for ``Box`` actions,
         unless ``layer_norm`` is off.
+    :param option_type: With ``"skills"``, option 0 learns the task and the others learn to move in directions of their own.
+        With ``"territories"``, all learn the task, each in its own states. VMOC makes ``"auto"`` the first, unless it is
+        given an argument that only the second uses.
+    :param option_keys: The keys of a ``Dict`` observation that the skills see. By default all.
     :param kwargs: See :class:`~sb3_options.common.policy.StatefulPolicy`. VMOC passes the remaining arguments itself.
     """
 
     controller: OptionController
+    #: With skills, the controller is option 0 alone.
+    skills: Skills | None
+    chooser: Chooser | None
 
     def __init__(
         self,
@@ -57,6 +69,9 @@ class MlpOptionPolicy(StatefulPolicy):
         mi_coef: float | str = "auto",
         switch_cost: float | str = "auto",
         critic_type: str = "auto",
+        option_type: str = "auto",
+        option_keys: list[str] | None = None,
+        fixed_options: list[fixed.FixedOption] | None = None,
         **kwargs: Any,
     ) -> None:
         self.critic_type = _choose_critic(critic_type, action_space, kwargs.get("layer_norm", True))
@@ -64,7 +79,15 @@ class MlpOptionPolicy(StatefulPolicy):
         self.net_arch = checks.architecture(net_arch, _DEFAULT_ARCHITECTURE | sizes)
         self.embedding_dim = checks.width("embedding_dim", embedding_dim)
         self.share_features_extractor = checks.flag("share_features_extractor", share_features_extractor)
-        self.n_options = n_options
+        self.n_options, self.fixed_options = n_options, fixed.as_functions("fixed_options", fixed_options)
+        fixed.check_spaces(self.fixed_options, action_space)
+        #: The number of options, learnt and fixed.
+        self.n_choices = n_options + len(self.fixed_options)
+        self.option_type = checks.choice("auto", "skills", "territories")("option_type", option_type).replace("auto", "skills")
+        self.option_keys = option_keys
+        has_skills = self.option_type == "skills" and n_options > 1
+        if (self.fixed_options and self.option_type != "skills") or (option_keys is not None and not has_skills):
+            raise ValueError("fixed_options needs option_type='skills', and option_keys needs skills: n_options above 1 too.")
         self.ent_coef, self.option_ent_coef, self.mi_coef, self.switch_cost = ent_coef, option_ent_coef, mi_coef, switch_cost
         #: The parameters that :meth:`freeze_options` has stopped, as opposed to those that were frozen before.
         self._frozen: list[Tensor] = []
@@ -72,37 +95,94 @@ class MlpOptionPolicy(StatefulPolicy):
 
     def _build_parts(self) -> None:
         self.encoder.add_critic_extractor(self.share_features_extractor)
-        coefficients = {name: getattr(self, name) for name in ("ent_coef", "option_ent_coef", "mi_coef", "switch_cost")}
-        sizes = (self._layers(), self.n_options, self.embedding_dim)
-        controller_class = CategoricalOptionController if self.critic_type == "categorical" else OptionController
-        self.controller = controller_class(self.encoder.size, self.head, *sizes, **coefficients)
+        self.skills = self.chooser = None
+        if self.option_type == "territories" or self.n_choices == 1:
+            self.controller = self._make_controller(self.encoder.size, self.n_options, self.ent_coef)
+            return
+        self.controller = self._make_controller(self.encoder.size, 1, self.ent_coef)
+        # Where the skills stay idle, the run is then the very one that a single option gives with this seed.
+        with th.random.fork_rng(devices=[]):
+            self._build_skills()
 
-    def _option_state(self) -> dict[str, Tensor]:
-        """The parameters and statistics that decide what each option does."""
+    def _build_skills(self) -> None:
+        space = SkillSpace(ObservationLayout(self.option_space()))
+        # The skills' rewards are not in the task's units, so their temperature is always tuned.
+        self.skills = Skills(space, self._make_controller(space.size + N_DIMENSIONS, 1, "auto"), self.n_options)
+        self.chooser = Chooser(self.encoder.size, self.n_choices, self._layers())
+        if isinstance(self.skills.learner, CategoricalOptionController):
+            self.skills.learner.largest_return.fill_(LARGEST_RETURN)
+
+    def _make_controller(self, n_features: int, n_options: int, ent_coef: float | str) -> OptionController:
+        others = {name: getattr(self, name) for name in ("option_ent_coef", "mi_coef", "switch_cost")}
+        controller_class = CategoricalOptionController if self.critic_type == "categorical" else OptionController
+        return controller_class(
+            n_features, self.head, self._layers(), n_options, self.embedding_dim, ent_coef=ent_coef, **others
+        )
+
+    def option_space(self) -> spaces.Space:
+        """What the skills see of an observation."""
+        if self.option_keys is None:
+            return self.observation_space
+        if not isinstance(self.observation_space, spaces.Dict):
+            raise ValueError(f"option_keys needs a Dict observation space, not {self.observation_space}. Leave it out.")
+        if not isinstance(self.option_keys, list | tuple) or not self.option_keys:
+            raise checks.refuse("option_keys", self.option_keys, "a list of the observation's keys, such as ['observation']")
+        checks.check_names("key in option_keys", self.option_keys, self.observation_space.keys())
+        return spaces.Dict([(key, part) for key, part in self.observation_space.items() if key in self.option_keys])
+
+    def step(  # type: ignore[override]
+        self,
+        observation: TensorObservation,
+        state: TensorState,
+        deterministic: bool,
+        action_masks: Tensor | None = None,
+        options: Tensor | None = None,
+        task_only: bool = False,
+    ) -> tuple[Tensor, TensorState]:
+        """As ``StatefulPolicy.step``. A fixed option's action is left to :meth:`amend_actions`.
+
+        :param options: Run these: one for all rows, or one for each. Where one is negative, the policy chooses.
+        :param task_only: With skills, run option 0 without looking at the others.
+        """
+        if self.skills is None or self.chooser is None or task_only:
+            return super().step(observation, state, deterministic, action_masks, options=options)
+        features = self.encoder(observation)
+        chosen = self.chooser(features, state[0])
+        options = chosen if options is None else th.where(options < 0, chosen, options)
+        return self.head.act(self._action_outputs(observation, features, options), deterministic, action_masks), (options,)
+
+    def _action_outputs(self, observation: TensorObservation, features: Tensor, options: Tensor) -> Tensor:
+        assert self.skills is not None
+        of_skills = self.skills.action_outputs(observation, options.clamp(max=self.n_options - 1))
+        return th.where(options[:, None] == 0, self.controller.action_outputs(features)[:, 0], of_skills)
+
+    def amend_actions(
+        self, actions: np.ndarray, observation: Any, state: State, action_masks: np.ndarray | None
+    ) -> np.ndarray:
+        for env in np.flatnonzero(state[0] >= self.n_options) if self.fixed_options else ():
+            batch, vectorized = parts(observation), self.layout.batch(observation)[1]
+            own = join({key: part[env] for key, part in batch.items()}, self.observation_space) if vectorized else observation
+            mask = None if action_masks is None else action_masks[env]
+            actions[env] = fixed.run(self.fixed_options, state[0][env] - self.n_options, own, self.action_space, mask)
+        return actions
+
+    def _controller_state(self) -> dict[str, Tensor]:
+        """The parameters and statistics that decide what the controller's options do: with skills, option 0."""
         owners = ("embeddings", "actor", "features_extractor", "preprocessor", "temperature")
         state = self.state_dict(keep_vars=True)
         return {name: value for name, value in state.items() if name.partition(".")[2].partition(".")[0] in owners}
 
-    def freeze_options(self, frozen: bool = True) -> None:
-        """Stop everything that decides what an option does from learning, or let it learn again."""
+    def freeze_options(self, frozen: bool | Sequence[int] = True) -> None:
+        """Stop what these options do, or all, from changing, and let the others learn."""
+        options = list(frozen if isinstance(frozen, Sequence) else range(self.n_options * frozen))
+        if self.skills is not None:
+            self.skills.keep([option for option in options if option > 0])
         for parameter in self._frozen:
             parameter.requires_grad_(True)
-        self._frozen = [value for value in self._option_state().values() if frozen and value.requires_grad]
+        self._frozen = [value for value in self._controller_state().values() if 0 in options and value.requires_grad]
         for parameter in self._frozen:
             parameter.requires_grad_(False)
-        self.upkeep.frozen = set(self.encoder.features_extractor.modules()) if frozen else set()
-
-    def copy_options(self, donor: "MlpOptionPolicy") -> None:
-        """Take over ``donor``'s options."""
-        ours, theirs = ({name: value.shape for name, value in policy._option_state().items()} for policy in (self, donor))
-        if ours != theirs or self.activation_fn is not donor.activation_fn:
-            raise ValueError(
-                f"The options have net_arch['pi']={donor.net_arch['pi']}, embedding_dim={donor.embedding_dim}, "
-                f"critic_type={donor.critic_type!r}, {donor.activation_fn.__name__}, "
-                f"normalize_observations={donor.normalize_observations} and a "
-                f"{donor.features_extractor_class.__name__}. Build this model with the same policy_kwargs."
-            )
-        self.load_state_dict(donor._option_state(), strict=False)
+        self.upkeep.frozen = set(self.encoder.features_extractor.modules()) if 0 in options else set()
 
     def predict(  # type: ignore[override]
         self,
@@ -126,17 +206,31 @@ class MlpOptionPolicy(StatefulPolicy):
 
     def _check_options(self, name: str, value: Any, lowest: int) -> np.ndarray:
         options = np.asarray(value)
-        if options.dtype.kind not in "iu" or np.any((options < lowest) | (options >= self.n_options)):
-            raise checks.refuse(name, value, f"made of integers from {lowest} to {self.n_options - 1}")
+        if options.dtype.kind not in "iu" or np.any((options < lowest) | (options >= self.n_choices)):
+            raise checks.refuse(name, value, f"made of integers from {lowest} to {self.n_choices - 1}")
         return options.astype(np.int64)
 
     @th.no_grad()
     def option_values(self, observation: Any) -> np.ndarray:
         """Each option's soft value, in units of return: (options,), or (envs, options) for a batch."""
         tensors, _, vectorized = self._inputs(observation, None, None)
-        features = self.encoder.critic_extractor(self.encoder.preprocessor(tensors))
-        values = self.controller.soft_option_values(features, self.encoder(tensors)) * self.controller.value_unit()
+        features, actor_features = self.encoder.critic_extractor(self.encoder.preprocessor(tensors)), self.encoder(tensors)
+        if self.chooser is None:
+            values = self.controller.soft_option_values(features, actor_features) * self.controller.value_unit()
+        elif self.chooser.is_active:
+            values = self.chooser.values(actor_features).mean(0) * self.chooser.value_unit()
+        else:
+            values = th.stack([self._value_of_one_step(observation, features, k) for k in range(self.n_choices)], dim=1)
         return (values if vectorized else values[0]).cpu().numpy()
+
+    def _value_of_one_step(self, observation: Any, features: Tensor, option: int) -> Tensor:
+        """Until the chooser has learnt, option 0 takes over after any option's first step."""
+        tensors, state, _ = self._inputs(observation, None, None)
+        chosen, (options,) = self.step(tensors, state, True, options=th.full_like(state[0], option))
+        actions = self.to_tensor(self.amend_actions(chosen.cpu().numpy(), observation, (options.cpu().numpy(),), None))
+        actions = actions.reshape(len(features), -1)
+        values = self.controller.action_critic.values(self.head.critic_inputs(features, actions), th.zeros_like(options))
+        return self.head.value_of(values, actions).amin(0) * self.controller.value_unit()
 
 
 class CnnOptionPolicy(MlpOptionPolicy):

@@ -1,13 +1,17 @@
-"""VMOC's objective where there is one option and a categorical critic, which needs no option critic: that of SAC's actor."""
+"""The learner with one option, which is a flat agent."""
 
 from dataclasses import dataclass
 
-from sb3_options.networks.option_controller import OptionController
+from sb3_options.networks.option_controller import CategoricalOptionController, OptionController
 from sb3_options.objectives.base import Loss, Objective, Transitions
+from sb3_options.vmoc.backups import CategoricalBackup, OptionValueBackup
+from sb3_options.vmoc.objective import OptionObjective
 
 
 @dataclass
 class SingleOptionObjective(Objective):
+    """SAC's objective for the action policy. A categorical critic needs no option critic beside it."""
+
     delayed = True
 
     controller: OptionController
@@ -24,3 +28,17 @@ class SingleOptionObjective(Objective):
         loss = -values.mean() - ent_coef / controller.value_unit() * entropy
         tuning = controller.temperature.loss(policy.entropy_surplus(entropy, self.target_entropy))
         return Loss(loss + tuning, {"actor_loss": loss, "entropy": entropy, "ent_coef": ent_coef})
+
+
+def entropy_target(controller: OptionController, setting: float | str) -> float | str:
+    """With a categorical critic, ``"auto"`` is half of SAC's: minus half the action's size."""
+    return -controller.head.size / 2 if setting == "auto" and isinstance(controller, CategoricalOptionController) else setting
+
+
+def single_option_objectives(controller: OptionController, target_entropy: float | str) -> list[Objective]:
+    if isinstance(controller, CategoricalOptionController):
+        return [CategoricalBackup(controller), SingleOptionObjective(controller, entropy_target(controller, target_entropy))]
+    return [
+        OptionValueBackup(controller, OptionObjective.merge_twins),
+        OptionObjective(controller, target_entropy, "auto", 1.0),
+    ]

@@ -18,13 +18,14 @@ _PATIENCE = 16
 #: The replays before a recording is first checked against the function. The gap then doubles, up to the second number.
 _FIRST_CHECK, _LONGEST_GAP = 64, 2048
 #: How many kinds of call are told apart, such as updates with and without the policy's loss.
-_KINDS = 4
+_KINDS = 16
 
 
 def _leaves(value: Any) -> list[Any]:
-    """Torch's ``tree_leaves`` is too slow to call at every step."""
+    """With each container's type, on which a function may branch. Torch's ``tree_leaves`` is too slow for every step."""
     if isinstance(value, tuple | dict):
-        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in _leaves(item)]
+        items = value.values() if isinstance(value, dict) else value
+        return [type(value), *(leaf for item in items for leaf in _leaves(item))]
     return [value]
 
 

@@ -1,0 +1,137 @@
+"""Sparse tasks: the steps until 8 of 10 deterministic episodes reach the goal.
+
+python benchmarks/sparse.py cheetah/vmoc cheetah/one-option    # run the seeds that the results file lacks, then summarise
+"""
+
+import argparse
+import functools
+import io
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from stable_baselines3 import DQN, SAC
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
+
+import results_file
+from sb3_options import VMOC
+
+EPISODES, SOLVED = 10, 8
+
+
+class Task(NamedTuple):
+    env: str
+    limit: int
+    #: The steps between evaluations.
+    interval: int
+    #: The goal that ``moved``, ``reused`` and ``fine-tuned`` face.
+    other_goal: Any = None
+
+
+TASKS = {
+    "car": Task("MountainCarContinuous-v0", 15_000, 1000),
+    "discrete-car": Task("MountainCar-v0", 50_000, 2000),
+    "cheetah": Task("SparseHalfCheetah-v0", 80_000, 1000, -15.0),
+    "ant": Task("SparseAnt-v0", 300_000, 4000),
+    "rooms": Task("FourRooms-v0", 20_000, 250, (10, 9)),
+}
+AGENTS = {
+    "vmoc": "VMOC at its defaults",
+    "one-option": "n_options=1",
+    "sb3": "SB3's SAC or DQN at its defaults",
+    "held": "n_options=1, exploring with random actions that are held as options are",
+    "moved": "VMOC from scratch, with the other goal",
+    "reused": "The same, with the options of the vmoc run",
+    "fine-tuned": "The whole one-option agent, going on with the other goal",
+}
+
+
+class HeldActions(VMOC):
+    """The same plan of exploration as skills have, with a random action in each skill's place."""
+
+    def __init__(self, env: gym.Env, seed: int) -> None:
+        env.action_space.seed(seed)
+        held = [lambda _, action=action: action for action in (env.action_space.sample() for _ in range(16))]
+        super().__init__("MlpPolicy", env, n_options=1, fixed_options=held, seed=seed)
+
+
+def successes(model: Any, envs: Any) -> int:
+    """One episode in each env. All these tasks terminate only at their goal."""
+    envs.seed(10_000)
+    observations, state = envs.reset(), None
+    running, arrived = np.ones(envs.num_envs, bool), 0
+    while running.any():
+        actions, state = model.predict(observations, state, deterministic=True)
+        observations, _, dones, infos = envs.step(actions)
+        arrived += sum(not infos[env]["TimeLimit.truncated"] for env in np.flatnonzero(dones & running))
+        running &= ~dones
+    return arrived
+
+
+class StopWhenSolved(BaseCallback):
+    def __init__(self, task: Task, arguments: dict[str, Any]) -> None:
+        super().__init__()
+        self.interval, self.envs = task.interval, make_vec_env(task.env, EPISODES, env_kwargs=arguments)
+        self.first_arrival: int | None = None
+        self.solved = False
+
+    def _on_step(self) -> bool:
+        if self.first_arrival is None and self.locals["dones"][0] and not self.locals["infos"][0]["TimeLimit.truncated"]:
+            self.first_arrival = self.num_timesteps
+        self.solved = self.num_timesteps % self.interval == 0 and successes(self.model, self.envs) >= SOLVED
+        return not self.solved
+
+
+def build(name: str, agent: str, env: gym.Env, seed: int) -> Any:
+    if agent == "sb3":
+        return (SAC if isinstance(env.action_space, gym.spaces.Box) else DQN)("MlpPolicy", env, seed=seed)
+    if agent == "held":
+        return HeldActions(env, seed)
+    if agent == "fine-tuned":
+        train(name, "one-option", seed)[0].save(saved := io.BytesIO())
+        return VMOC.load(saved, env)
+    donor = train(name, "vmoc", seed)[0] if agent == "reused" else None
+    model = VMOC("MlpPolicy", env, seed=seed, n_options=1) if agent == "one-option" else VMOC("MlpPolicy", env, seed=seed)
+    return model.load_options(donor) if donor else model
+
+
+@functools.lru_cache(maxsize=12)
+def train(name: str, agent: str, seed: int) -> tuple[Any, dict[str, Any]]:
+    task = TASKS[name]
+    arguments = {"goal": task.other_goal} if agent in ("moved", "reused", "fine-tuned") else {}
+    model, watcher = build(name, agent, gym.make(task.env, **arguments), seed), StopWhenSolved(task, arguments)
+    model.learn(task.limit, watcher)
+    return model, {"steps": model.num_timesteps, "solved": watcher.solved, "first_arrival": watcher.first_arrival}
+
+
+def run(case: str, seed: int) -> dict[str, Any]:
+    return train(*case.split("/"), seed)[1]
+
+
+def print_table(rows: list[dict[str, Any]]) -> None:
+    print("| Case | Solved | Steps, each seed |\n|---|---|---|")
+    for case in (f"{task}/{agent}" for task in TASKS for agent in AGENTS):
+        if runs := sorted((row for row in rows if row["case"] == case), key=lambda row: row["seed"]):
+            each = [f"{row['steps']:,}" if row["solved"] else "no" if row["first_arrival"] else "no reward" for row in runs]
+            print(f"| `{case}` | {sum(row['solved'] for row in runs)} of {len(runs)} | {'; '.join(each)} |")
+
+
+def main() -> None:
+    agents = "\n".join(f"  {name}: {meaning}" for name, meaning in AGENTS.items())
+    parser = argparse.ArgumentParser(description=__doc__, epilog=agents, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", help=f"TASK/AGENT, with a task from {', '.join(TASKS)} and an agent from below")
+    parser.add_argument("--seeds", type=int, nargs="+", default=list(range(5)))
+    parser.add_argument("--results", type=Path, default=results_file.FOLDER / "sparse.jsonl")
+    args = parser.parse_args()
+    if unknown := set(args.cases) - {f"{task}/{agent}" for task in TASKS for agent in AGENTS}:
+        parser.error(f"unknown cases {sorted(unknown)}")
+    th.set_num_threads(1)
+    results_file.fill(args.results, args.cases, args.seeds, run)
+    print_table(results_file.read(args.results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""What VMOC's settings mean when they are ``"auto"``, and the survey of the replay buffer that some of them rest on."""
+
+from typing import Any
+
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.utils import FloatSchedule, update_learning_rate
+
+from sb3_options.common.algorithm import StatefulAlgorithm
+from sb3_options.networks.option_controller import CategoricalOptionController
+from sb3_options.replay.returns import LONGEST_RETURN, largest_return, terminating_share
+from sb3_options.replay.views import OptionSamples
+from sb3_options.vmoc.policies import MlpOptionPolicy
+
+#: Observation statistics move slowly, so one batch in this many is enough for them.
+_NORMALIZER_INTERVAL = 8
+#: ``learning_rate="auto"`` starts at the first, and with a categorical critic falls to the second over so many updates.
+_FIRST_RATE, _LAST_RATE, _DECAY_UPDATES = 1e-3, 3e-4, 100_000
+#: The updates between two surveys of a small buffer's returns.
+_SURVEY_INTERVAL = 100
+#: ``n_steps="auto"`` where episodes mostly end by the task's own rule. Longer returns bring the news of an ending back
+#: sooner. Where there is none, they only add the noise of older policies.
+_STEPS_BEFORE_ENDINGS = 3
+
+
+class Learner(StatefulAlgorithm):
+    """The part of VMOC that is the same for any options."""
+
+    policy: MlpOptionPolicy
+    policy_delay: int | str
+
+    #: What ``n_steps="auto"`` stands for at present.
+    _automatic_steps = 1
+    #: Whether the next update has to survey the buffer, because a call of ``learn`` has begun.
+    _survey_is_due = True
+
+    @property
+    def _categorical(self) -> bool:
+        return self.policy.critic_type == "categorical"
+
+    def _setup_lr_schedule(self) -> None:
+        self.lr_schedule = FloatSchedule(_FIRST_RATE if self.learning_rate == "auto" else self.learning_rate)
+
+    def _update_learning_rate(self, optimizers: Any) -> None:
+        if self.learning_rate != "auto" or not self._categorical:
+            return super()._update_learning_rate(optimizers)
+        # It follows the updates and not the progress, so it goes on smoothly when a run is extended.
+        rate = _FIRST_RATE + (_LAST_RATE - _FIRST_RATE) * min(self._n_updates / _DECAY_UPDATES, 1.0)
+        self.logger.record("train/learning_rate", rate)
+        update_learning_rate(optimizers, rate)
+
+    def _buffer_arguments(self) -> dict[str, Any]:
+        return super()._buffer_arguments() | {"n_steps": self._horizon()}
+
+    def _horizon(self) -> int:
+        return self._automatic_steps if isinstance(self.n_steps, str) else self.n_steps
+
+    def _policy_is_due(self, updates: int) -> bool:
+        """Whether a learner's next update includes its policy."""
+        return updates % (1 + self._categorical if isinstance(self.policy_delay, str) else self.policy_delay) == 0
+
+    def _update_observation_statistics(self, samples: OptionSamples, updates: int) -> None:
+        if updates % _NORMALIZER_INTERVAL == 0 and self._normalizes_observations() and not self.policy.upkeep.frozen:
+            self.policy.encoder.preprocessor.update(samples.observations, weight=_NORMALIZER_INTERVAL)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_survey_is_due"]
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
+        self._survey_is_due = True
+        return super()._setup_learn(*args, **kwargs)
+
+    def _survey_if_due(self) -> bool:
+        """Now and then, fit the critic's atoms and the number of steps in a target to the buffer's episodes."""
+        controller, buffer = self.policy.controller, self.replay_buffer
+        # A survey reads the whole buffer, so a large one is surveyed less often.
+        interval = _SURVEY_INTERVAL * (1 + buffer.size() * buffer.n_envs // 100_000)
+        if not buffer.size() or (self._n_updates % interval and not self._survey_is_due):
+            return False
+        self._survey_is_due = False
+        if isinstance(controller, CategoricalOptionController):
+            bonus = controller.largest_bonus() / max(1 - self.gamma, 1 / LONGEST_RETURN)
+            largest = largest_return(buffer, self._replay_normalizer) + bonus
+            # A sudden change of unit would spoil the values that the critic has, so it shrinks slowly.
+            controller.largest_return.fill_(max(largest, 0.99 * float(controller.largest_return)))
+            self._automatic_steps = _STEPS_BEFORE_ENDINGS if terminating_share(buffer) > 0.5 else 1
+            buffer.n_steps = self._horizon()
+        return True
