@@ -44,6 +44,9 @@ class Case:
 REPEAT = "popgym-RepeatPreviousEasy-v0"
 CASES = {
     "vmoc-pendulum": Case("vmoc", "Pendulum-v1", 15_000),
+    "vmoc-pendulum-x100": Case("vmoc", "Pendulum-v1", 15_000, reward_scale=100),
+    "vmoc-pendulum-x0.01": Case("vmoc", "Pendulum-v1", 15_000, reward_scale=0.01),
+    "vmoc-pendulum-novel": Case("vmoc", "PendulumNoVel-v1", 30_000, through_zoo=True),
     "vmoc-cartpole": Case("vmoc", "CartPole-v1", 30_000, through_zoo=True),
     "svqn-repeat": Case("svqn", REPEAT, 20_000),
     "svqn-repeat-x100": Case("svqn", REPEAT, 20_000, reward_scale=100),
@@ -52,6 +55,8 @@ CASES = {
     "svqn-cartpole-novel": Case("svqn", "CartPoleNoVel-v1", 50_000, through_zoo=True),
     "svqn-pendulum-novel": Case("svqn", "PendulumNoVel-v1", 30_000, through_zoo=True),
     "sac_lstm-pendulum-novel": Case("sac_lstm", "PendulumNoVel-v1", 30_000, through_zoo=True),
+    "svqn-minesweeper": Case("svqn", "popgym-MineSweeperEasy-v0", 20_000, episodes=200),
+    "random-minesweeper": Case("random", "popgym-MineSweeperEasy-v0", 0, episodes=200),
     "svqn-cue": Case("svqn", "CueRecall-v0", 8_000, arguments={"sequence_length": 5}, episodes=400),
     "dsqn-cue": Case("dsqn", "CueRecall-v0", 8_000, arguments={"sequence_length": 5}, episodes=400),
     "svqn-doom": Case("svqn", "DoomDefendCenter-v0", 20_000, through_zoo=True),
@@ -60,18 +65,19 @@ CASES = {
 
 
 class RandomAgent:
-    def __init__(self, env_id: str) -> None:
+    def __init__(self, env_id: str, seed: int) -> None:
         with gym.make(env_id) as env:
-            self.n_actions = gym.spaces.flatdim(env.action_space)
+            self.space = env.action_space
+        self.space.seed(seed)
 
     def predict(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, None]:
-        return np.random.randint(self.n_actions, size=1), None
+        return np.array([self.space.sample()]), None
 
 
 def train(case: Case, seed: int, folder: str) -> tuple[Any, dict[str, Any]]:
     """The trained model, and the zoo's record of its wrappers."""
     if case.algo == "random":
-        return RandomAgent(case.env), {}
+        return RandomAgent(case.env, seed), {}
     algorithm: Any = rl_zoo3.ALGOS[case.algo]
     if not case.through_zoo:
         env = gym.wrappers.TransformReward(gym.make(case.env), lambda reward: case.reward_scale * float(reward))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 import torch as th
-from stable_baselines3 import DQN, SAC
+from stable_baselines3 import DQN, SAC, HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
@@ -20,6 +20,7 @@ import results_file
 from sb3_options import VMOC
 
 EPISODES, SOLVED = 10, 8
+gym.register("BitFlipping15-v0", "stable_baselines3.common.envs:BitFlippingEnv", kwargs={"n_bits": 15})
 
 
 class Task(NamedTuple):
@@ -37,12 +38,16 @@ TASKS = {
     "cheetah": Task("SparseHalfCheetah-v0", 80_000, 1000, -15.0),
     "ant": Task("SparseAnt-v0", 300_000, 4000),
     "rooms": Task("FourRooms-v0", 20_000, 250, (10, 9)),
+    "bits": Task("BitFlipping15-v0", 40_000, 1000),
 }
 AGENTS = {
     "vmoc": "VMOC at its defaults",
     "one-option": "n_options=1",
     "sb3": "SB3's SAC or DQN at its defaults",
     "held": "n_options=1, exploring with random actions that are held as options are",
+    "her": "VMOC with HerReplayBuffer",
+    "sb3-her": "SB3's DQN with HerReplayBuffer",
+    "demonstrated": "n_options=1, given ten episodes that push the car the way that it rolls",
     "moved": "VMOC from scratch, with the other goal",
     "reused": "The same, with the options of the vmoc run",
     "fine-tuned": "The whole one-option agent, going on with the other goal",
@@ -85,9 +90,42 @@ class StopWhenSolved(BaseCallback):
         return not self.solved
 
 
+def swing(env: gym.Env, seed: int) -> dict[str, list[Any]]:
+    episode: dict[str, list[Any]] = {
+        "observations": [env.reset(seed=seed)[0]],
+        "actions": [],
+        "rewards": [],
+        "terminations": [],
+    }
+    while not any(episode["terminations"]):
+        action = np.where(episode["observations"][-1][1:] < 0, -1.0, 1.0)
+        for key, value in zip(
+            ["actions", "observations", "rewards", "terminations"], [action, *env.step(action)[:3]], strict=True
+        ):
+            episode[key].append(value)
+    return episode
+
+
 def build(name: str, agent: str, env: gym.Env, seed: int) -> Any:
+    peer: Any = SAC if isinstance(env.action_space, gym.spaces.Box) else DQN
     if agent == "sb3":
-        return (SAC if isinstance(env.action_space, gym.spaces.Box) else DQN)("MlpPolicy", env, seed=seed)
+        return peer("MlpPolicy", env, seed=seed)
+    if agent == "her":
+        return VMOC("MultiInputPolicy", env, replay_buffer_class=HerReplayBuffer, seed=seed)
+    if agent == "sb3-her":
+        # At DQN's defaults the target network moves once in 10,000 steps.
+        quick: Any = {
+            "learning_rate": 5e-4,
+            "train_freq": 1,
+            "target_update_interval": 500,
+            "exploration_final_eps": 0.02,
+            "batch_size": 32,
+        }
+        return DQN("MultiInputPolicy", env, replay_buffer_class=HerReplayBuffer, seed=seed, **quick)
+    if agent == "demonstrated":
+        return VMOC("MlpPolicy", env, n_options=1, seed=seed).add_demonstrations(
+            [swing(env, 10 * seed + k) for k in range(10)]
+        )
     if agent == "held":
         return HeldActions(env, seed)
     if agent == "fine-tuned":

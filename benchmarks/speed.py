@@ -46,8 +46,6 @@ class Comparison(NamedTuple):
 
 
 VMOC, SVQN, CHEETAH, CARTPOLE = "sb3_options.VMOC", "sb3_options.SVQN", "HalfCheetah-v5", "CartPole-v1"
-#: As in the zoo's block for HalfCheetah.
-NARROW = {"pi": [256, 256], "qf": [256, 256], "option_pi": [32, 32], "option_qf": [64, 64]}
 as_sac = partial(build, env=CHEETAH, batch_size=256, policy_kwargs={"net_arch": [256, 256]})
 on_pixels = partial(build, env="FlickeringPong-v0", policy="CnnPolicy", buffer_size=10_000)
 COMPARISONS = {
@@ -55,7 +53,6 @@ COMPARISONS = {
         {
             "SAC": partial(as_sac, "stable_baselines3.SAC"),
             "VMOC": partial(as_sac, VMOC),
-            "VMOC, narrow option networks": partial(as_sac, VMOC, policy_kwargs={"net_arch": NARROW}),
             "VMOC at its defaults": partial(build, VMOC, CHEETAH),
             "TQC": partial(as_sac, "sb3_contrib.TQC"),
             **({"SBX's SAC": partial(as_sac, "sbx.SAC")} if importlib.util.find_spec("sbx") else {}),
@@ -78,7 +75,9 @@ COMPARISONS = {
         )
         for name, algorithm, env, steps in (("vmoc", VMOC, CHEETAH, 40), ("svqn", SVQN, CARTPOLE, 160))
     },
-    "options": Comparison({f"{n} options": partial(build, VMOC, CHEETAH, n_options=n) for n in (4, 40)}, 20),
+    # With no reward in sight, every update is the skills'.
+    "options": Comparison({f"{n} options": partial(build, VMOC, "SparseHalfCheetah-v0", n_options=n) for n in (32, 320)}, 40),
+    "dense": Comparison({f"{n} option(s)": partial(build, VMOC, CHEETAH, n_options=n) for n in (1, 4)}, 40),
     "length": Comparison({f"{n} steps": partial(build, SVQN, "Pendulum-v1", sequence_length=n) for n in (16, 160)}, 40),
 }
 

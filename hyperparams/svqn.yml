@@ -100,3 +100,14 @@ DoomHealthGather-v0: *doom
 
 # untested
 DoomHealthGatherPoison-v0: *doom
+
+# untested. Needs the "minigrid" extra.
+MiniGrid-MemoryS7-v0:
+  policy: MlpPolicy
+  env_wrapper:
+    - sb3_options.envs.GridObservation
+  n_timesteps: 500_000
+  buffer_size: 200_000
+  sequence_length: 32
+  n_steps: 3
+  policy_kwargs: dict(hidden_size=128)

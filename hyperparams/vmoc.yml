@@ -55,6 +55,27 @@ Pendulum-v1:
   policy: MlpOptionPolicy
   n_timesteps: 15_000
 
+# untested
+PendulumNoVel-v1:
+  policy: MlpOptionPolicy
+  n_timesteps: 30_000
+  gamma: 0.98
+  n_steps: 3
+  train_freq: 2
+  policy_kwargs: dict(rnn_type="gru")
+
+# untested. Needs the "minigrid" extra.
+MiniGrid-MemoryS7-v0:
+  policy: MlpOptionPolicy
+  env_wrapper:
+    - sb3_options.envs.GridObservation
+  n_timesteps: 500_000
+  buffer_size: 200_000
+  sequence_length: 32
+  batch_size: 512
+  train_freq: 4
+  policy_kwargs: dict(rnn_type="gru", hidden_size=128, net_arch=[64, 64])
+
 # checked, up to 100,000 steps with one option
 HalfCheetah-v5: *default
 Hopper-v5: *default

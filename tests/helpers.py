@@ -1,12 +1,14 @@
 """Small envs with known answers, and quick models."""
 
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_options import SVQN, VMOC
+from sb3_options import SVQN, VMOC, ResumableCheckpoint
 
 BOTH = [VMOC, SVQN]
 BOX = spaces.Box(-2, 3, (2,), np.float32)
@@ -28,6 +30,32 @@ def with_skills(env, policy_kwargs=None, **kwargs):
     """As ``small``, whose VMOC has territories."""
     sizes = {"net_arch": {"pi": [16], "qf": [16], "option_qf": [8]}}
     return small(VMOC, env, policy_kwargs=sizes | (policy_kwargs or {}), **kwargs)
+
+
+def with_memory(env, policy_kwargs=None, **kwargs):
+    """A small VMOC whose options have memory."""
+    return small(
+        VMOC,
+        env,
+        policy_kwargs={"rnn_type": "gru", "hidden_size": 8} | (policy_kwargs or {}),
+        **{"sequence_length": 4} | kwargs,
+    )
+
+
+#: Each kind of agent, from an env and settings.
+AGENTS = {"skills": with_skills, "territories": partial(small, VMOC), "memory": with_memory, "svqn": partial(small, SVQN)}
+
+
+def round_trip(model, make, folder):
+    """A new model from ``make`` that has resumed this one's run, after that was saved, loaded and trained on."""
+    model.save(folder / "model")
+    model.save_replay_buffer(folder / "buffer")
+    loaded = type(model).load(folder / "model", make().env)
+    loaded.load_replay_buffer(folder / "buffer")
+    assert th.equal(weights(loaded), weights(model)) and weights(loaded.learn(8, reset_num_timesteps=False)).isfinite().all()
+    first, resumed = (make().learn(32, ResumableCheckpoint(folder / "run")) for _ in range(2))
+    assert th.equal(weights(first), weights(resumed)) and first.replay_buffer.size() == resumed.replay_buffer.size()
+    return resumed
 
 
 def weights(model):

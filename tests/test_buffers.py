@@ -121,6 +121,7 @@ def test_windows_match_the_episodes(history, rows, n_steps, length, burn_in, rel
     assert trained == set(places)
 
 
+@pytest.mark.filterwarnings("ignore:A transition without")
 def test_an_episode_s_first_and_last_steps_are_trained_about_as_often_as_the_rest():
     buffer = SequenceReplayBuffer(100, *SPACES, "cpu", sequence_length=8)
     fill(buffer, [(["step"], False)] * 40, lambda *_: ())

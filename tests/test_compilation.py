@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch as th
 
-from helpers import BOTH, BOX, IMAGE, Counter, Masked, Sampled, randomize, small, weights
+from helpers import BOTH, BOX, IMAGE, Counter, Masked, Sampled, randomize, small, weights, with_memory, with_skills
 from sb3_options import DSQN, SVQN, VMOC
 
 pytestmark = pytest.mark.filterwarnings("error:compile_update")
@@ -47,6 +47,21 @@ def test_the_update_traces_as_one_graph_and_matches_eager(algorithm, make_env, s
     assert compiled.policy.state_dict().keys() == plain.policy.state_dict().keys()
     assert th.allclose(weights(compiled), weights(plain), rtol=1e-4, atol=2e-5)
     assert compiled.logger.name_to_value == pytest.approx(plain.logger.name_to_value, rel=1e-3, abs=1e-5)
+
+
+@pytest.mark.parametrize("make", [with_skills, with_memory])
+def test_skills_and_options_with_memory_trace_too(make, monkeypatch):
+    graphs = []
+    monkeypatch.setattr(th, "compile", partial(th.compile, backend=lambda graph, _: graphs.append(graph) or graph))
+    model = make(
+        Counter(99, action_space=BOX),
+        compile_update=True,
+        policy_delay=1,
+        sequence_length=2 if make is with_memory else "auto",
+    )
+    if make is with_skills:
+        model.learn_options(24).learn(4, reset_num_timesteps=False)
+    assert model.learn(28)._n_updates and 0 < len(graphs) <= 3
 
 
 def test_without_a_compiler_training_warns_once_and_goes_on():

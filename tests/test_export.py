@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
 
@@ -15,6 +16,8 @@ from test_sb3_api import ACTIONS, OBSERVATIONS
 from zoo_plugin import cli
 from zoo_plugin.runs import SavedRun
 
+FACTORED = spaces.MultiDiscrete([3, 4], start=[-1, 2])
+
 
 def compare(model, env, path, steps):
     """Each side carries its own state, and onnxruntime gets the raw observations."""
@@ -25,7 +28,8 @@ def compare(model, env, path, steps):
         masks = read_masks(env) if has_masks(env) else None
         action, state = model.predict(observation, state, starts, deterministic=True, action_masks=masks)
         raw = model.policy.layout.batch(normalizer.get_original_obs() if normalizer else observation)[0]
-        inputs = {"observation" if len(raw) == 1 else f"observation_{key}": part for key, part in raw.items()}
+        shown = model.policy.acting_layout.parts
+        inputs = {"observation" if len(raw) == 1 else f"observation_{key}": raw[key] for key in shown}
         inputs |= {f"state_{index}": part for index, part in enumerate(their_state)} | {"episode_start": starts}
         their_action, *their_state = session.run(None, inputs | ({} if masks is None else {"action_masks": masks}))
         for theirs, ours in zip([their_action, *their_state], [action, *state], strict=True):
@@ -43,9 +47,22 @@ def compare(model, env, path, steps):
         (VMOC, {}, lambda: make_vec_env(Masked, 1), 30),
         (SVQN, {"rnn_type": "gru"}, lambda: VecNormalize(make_vec_env("Pendulum-v1", 1)), 210),
         (SVQN, {"rnn_type": "lstm"}, lambda: make_vec_env(lambda: Sampled(OBSERVATIONS["dict"], ACTIONS["box"]), 3), 20),
+        (
+            VMOC,
+            {"rnn_type": "gru", "privileged_keys": ["image"]},
+            lambda: make_vec_env(lambda: Sampled(OBSERVATIONS["dict"], FACTORED), 2),
+            20,
+        ),
         (DSQN, {}, lambda: make_vec_env(Masked, 3), 30),
     ],
-    ids=["vmoc", "vmoc with masks", "gru with VecNormalize", "lstm on a dict", "no memory"],
+    ids=[
+        "vmoc",
+        "vmoc with masks",
+        "gru with VecNormalize",
+        "lstm on a dict",
+        "memory, privileged keys and several choices",
+        "no memory",
+    ],
 )
 def test_onnxruntime_acts_as_predict_does(algorithm, policy_kwargs, make_env, steps, tmp_path):
     model = small(algorithm, make_env(), policy_kwargs=policy_kwargs).learn(60)

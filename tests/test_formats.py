@@ -19,14 +19,17 @@ from sb3_options.vmoc import policies
 VERSION_1 = Path(__file__).parent / "fixtures" / "v1"
 
 
-@pytest.mark.parametrize("name", write.MODELS)
-def test_version_1_files_open_whole(name, tmp_path):
-    folder, fresh = VERSION_1 / name, write.MODELS[name]()
+MODELS = write.MODELS | write.LATER_MODELS
+
+
+@pytest.mark.parametrize(("version", "name"), [*(("v1", name) for name in write.MODELS), *(("v2", name) for name in MODELS)])
+def test_the_files_of_every_format_open_whole(version, name, tmp_path):
+    folder, fresh = VERSION_1.with_name(version) / name, MODELS[name]()
     expected = json.loads((folder / "expected.json").read_text())
     model = type(fresh).load(folder / "model.zip", fresh.env, device="cpu")
     model.load_replay_buffer(folder / "buffer.pkl")
     policy = type(model.policy).load(folder / "policy.pth", device="cpu")
-    resumed = write.MODELS[name]()
+    resumed = MODELS[name]()
     write.learn_until_pause(resumed, shutil.copytree(folder / "checkpoint", tmp_path / "run"))
     for opened in (model.policy, policy, resumed.policy):
         np.testing.assert_allclose(write.outputs(opened), expected["outputs"], atol=1e-5)
@@ -138,6 +141,8 @@ def test_a_buffer_with_more_options_or_from_sb3_is_refused_for_what_it_is(tmp_pa
         ("baselines.policies", "CnnPolicy MultiInputPolicy"),
         ("recurrent.policy", "RecurrentPolicy"),
         ("vmoc.buffer", "OptionReplayBuffer"),
+        ("skills.plan", "Plan"),
+        ("skills.fixed", "TrainedOption"),
         ("recurrent.buffer", "SequenceReplayBuffer"),
     ],
 )

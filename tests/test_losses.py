@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch as th
+from gymnasium import spaces
 from pytest import approx
 from torch import tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
@@ -15,12 +16,14 @@ from sb3_options.accelerate.optimization import GuardedOptimizer
 from sb3_options.networks import distributions
 from sb3_options.networks.coefficient import Coefficient
 from sb3_options.networks.controllers import softmax_policy
+from sb3_options.networks.heads import make_head
 from sb3_options.networks.layers import Ensemble
 from sb3_options.objectives import losses
 from sb3_options.objectives.base import Transitions
 from sb3_options.vmoc import losses as option
 
 LOG2 = math.log(2)
+HEAD = make_head(spaces.Discrete(3))
 
 
 def test_each_twin_is_regressed_on_the_target_and_padding_is_left_out():
@@ -55,14 +58,14 @@ def test_choices_follow_their_probabilities():
 
 def test_the_soft_q_value_is_a_log_mean_exp():
     q, temperature = tensor([1.0, 2.0, 4.0]), tensor(2.0)
-    value = losses.soft_q_value(softmax_policy(q, temperature, None), q, temperature)
+    value = losses.soft_q_value(softmax_policy(HEAD, q, temperature, None), q, temperature)
     assert value.item() == approx(2 * math.log((math.exp(0.5) + math.exp(1) + math.exp(2)) / 3))
 
 
 @pytest.mark.parametrize(("temperature", "expected"), [(0.0, 2.0), (1.0, math.log((math.e + math.e**2) / 2))])
 def test_an_illegal_action_with_the_largest_value_is_left_out(temperature, expected):
     q, masks, temperature = tensor([1.0, 2.0, 1e6]), tensor([True, True, False]), tensor(temperature)
-    policy = softmax_policy(q, temperature, masks)
+    policy = softmax_policy(HEAD, q, temperature, masks)
     assert policy.log_probs.exp()[2] == 0
     assert losses.soft_q_value(policy, q, temperature).item() == approx(expected)
 

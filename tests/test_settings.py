@@ -67,6 +67,8 @@ OWN = {
         ("freeze_options", [4]),
         ("fixed_options", [3]),
         ("policy_delay", 0),
+        ("sequence_length", 8),
+        ("burn_in", 2),
     ],
     SVQN: [
         ("sequence_length", 0),
@@ -133,7 +135,7 @@ def test_misspellings_and_combinations(algorithm, settings, message):
         (spaces.Dict({"a": spaces.Dict({"b": BOX})}), None, "FlattenNestedObservation"),
         (spaces.Text(4), None, "TransformObservation"),
         (spaces.Box(0, 255, (8, 8, 3), np.uint8), None, "ResizeObservation"),
-        (BOX, spaces.MultiDiscrete([2, 2]), "TransformAction"),
+        (BOX, spaces.Tuple([BOX, BOX]), "TransformAction"),
         (BOX, spaces.Box(np.finfo("f").min, np.finfo("f").max, (1,)), r"bounds -3.4\d*e\+38 to .*TransformAction"),
         (BOX, spaces.Box(-np.inf, np.inf, (1,)), "TransformAction"),
     ],

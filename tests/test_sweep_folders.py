@@ -139,3 +139,9 @@ def test_a_stale_lock_on_a_relative_journal_is_cleared_and_no_new_one_can_dangle
     monkeypatch.setattr(os, "symlink", lock)
     command(f"{STUDY} --trials 1 --storage old/study.log")
     assert set(locks) == {True} and os.listdir("old") == ["study.log"]
+
+
+def test_tensorboard_runs_are_named_by_variant_and_seed_and_go_on_in_their_folder():
+    for total in (16, 32):
+        sweep(options="--variant flat=vmoc --first-seed 3 -tb board", total=total)
+    assert sorted(os.listdir("board/CartPole-v1")) == ["flat_seed3_1", "vmoc_seed3_1"]

@@ -6,12 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import optuna
 import pytest
 import rl_zoo3
 import yaml
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+from stable_baselines3 import DQN
 
 import zoo_plugin
 from helpers import BOX, Counter
@@ -23,6 +25,7 @@ from zoo_plugin.registration import ALGORITHMS
 from zoo_plugin.runs import SavedRun
 
 zoo_plugin.register()
+gym.register("Bits-v0", "stable_baselines3.common.envs:BitFlippingEnv", kwargs={"n_bits": 4})
 
 QUICK = "-n 40 --seed 0 --eval-episodes 1 -params learning_starts:32 buffer_size:500 batch_size:2"
 
@@ -288,3 +291,41 @@ def test_registering_again_changes_nothing():
     method = manager.read_hyperparameters
     zoo_plugin.register()
     assert manager.read_hyperparameters is method and rl_zoo3.ALGOS["vmoc"] is VMOC
+
+
+STUDY = "-optimize --n-trials 3 --n-evaluations 1 --storage study.log --study-name s --no-optim-plots"
+
+
+def test_given_values_stay_pinned_in_a_study_and_a_block_sets_ranges(zoo, monkeypatch):
+    search = "{tau: {low: 0.5, high: 1}, burn_in: {low: 1, high: 2}, kl_coef: [2e-3], gamma: [0.1]}"
+    Path("own.yml").write_text(f"default:\n  policy: MlpPolicy\n  search: {search}\n")
+    built, learn = [], SVQN.learn
+    monkeypatch.setattr(SVQN, "learn", lambda model, *args, **kwargs: built.append(model) or learn(model, *args, **kwargs))
+    zoo("train", f"--algo svqn --env CartPole-v1 -conf own.yml {STUDY} {QUICK} gamma:0.5")
+    assert {(model.gamma, model.batch_size, model.kl_coef) for model in built} == {(0.5, 2, 0.002)}
+    assert (
+        all(0.5 <= model.tau <= 1 and model.burn_in in (1, 2) for model in built) and len({model.tau for model in built}) == 3
+    )
+
+
+@pytest.mark.parametrize(
+    ("search", "message"),
+    [({"gama": [0.9]}, "Did you mean 'gamma'"), ({"tau": {"low": 0, "high": 1}}, "search.tau"), ({"tau": 0.1}, "a list of")],
+)
+def test_a_bad_range_is_refused_before_the_study(search, message):
+    with pytest.raises(ValueError, match=message):
+        check_block({"policy": "MlpPolicy", "n_timesteps": 9, "search": search}, "svqn")
+
+
+@pytest.mark.parametrize("algo", ["vmoc", "svqn"])
+def test_a_block_asks_for_hindsight_and_demonstrations(algo, zoo):
+    DQN("MultiInputPolicy", gym.make("Bits-v0"), buffer_size=50).learn(12).save_replay_buffer("expert.pkl")
+    her = (
+        "replay_buffer_class: HerReplayBuffer\n  replay_buffer_kwargs: dict(goal_selection_strategy='final', n_sampled_goal=1)"
+    )
+    Path("own.yml").write_text(f"default:\n  policy: MultiInputPolicy\n  demonstrations: expert.pkl\n  {her}\n")
+    zoo("train", f"--algo {algo} --env Bits-v0 -conf own.yml --eval-freq -1 --save-replay-buffer {QUICK}")
+    zoo("enjoy", f"--algo {algo} --env Bits-v0 -f logs --no-render -n 10")
+    model = ALGORITHMS[algo].load(f"logs/{algo}/Bits-v0_1/Bits-v0.zip")
+    model.load_replay_buffer(f"logs/{algo}/Bits-v0_1/replay_buffer.pkl")
+    assert model.replay_buffer.size() == 12 + 40 and model.replay_buffer.hindsight.strategy == "final"

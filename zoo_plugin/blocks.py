@@ -6,7 +6,9 @@ import rl_zoo3
 from rl_zoo3 import exp_manager
 from rl_zoo3.utils import get_class_by_name
 
+from sb3_options.common import settings
 from sb3_options.support import checks
+from zoo_plugin import tuning
 from zoo_plugin.lenient_yaml import to_number
 
 
@@ -30,6 +32,12 @@ def _normalize(name: str, value: Any) -> Any:
     if not isinstance(value, str | dict) or (isinstance(value, str) and value.isalpha()):
         raise checks.refuse(name, value, "true or false without quotes, or a mapping of VecNormalize's arguments")
     return _keywords(name, value)
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise checks.refuse(name, value, "a Minari dataset's id, or a file's path")
+    return value
 
 
 def _learning_rate(name: str, value: Any) -> Any:
@@ -99,6 +107,8 @@ ZOO_RULES: dict[str, checks.Rule] = {
     "env_kwargs": _mapping,
     "monitor_kwargs": _keywords,
 }
+#: The keys that we add, which the manager takes out of a block.
+OWN_RULES: dict[str, checks.Rule] = {"search": tuning.check_ranges, "demonstrations": _text}
 #: The algorithm's arguments that the zoo converts from text before it passes them on.
 _CONVERTED_RULES: dict[str, checks.Rule] = {
     "policy": _policy,
@@ -121,11 +131,15 @@ def check_block(block: dict[str, Any], algo: str) -> dict[str, Any]:
     for key in block.keys() & _COMMAND_LINE_FLAGS.keys():
         raise ValueError(f"'{key}' is set on the command line. Remove it, and pass {_COMMAND_LINE_FLAGS[key]}.")
     arguments = set(checks.argument_names(rl_zoo3.ALGOS[algo])) - {*_COMMAND_LINE_FLAGS, "_init_setup_model"}
-    checks.check_names("setting", block, arguments | set(ZOO_RULES))
+    checks.check_names("setting", block, arguments | {*ZOO_RULES, *OWN_RULES})
     block = {key: to_number(value) for key, value in block.items()}
-    for key, rule in (ZOO_RULES | _CONVERTED_RULES).items():
+    for key, rule in (ZOO_RULES | OWN_RULES | _CONVERTED_RULES).items():
         if key in block:
             block[key] = rule(key, block[key])
+    checks.check_names("setting under 'search'", block.get("search", ()), arguments - {"policy", "policy_kwargs"})
+    for name, entry in block.get("search", {}).items():
+        for value in tuning.ends(entry):
+            settings.declared(rl_zoo3.ALGOS[algo])[name].rule(f"search.{name}", value)
     if not isinstance(block.get("policy"), str | type):
         raise ValueError("'policy' is missing. Add one, such as 'policy: MlpPolicy'.")
     if "n_timesteps" not in block:

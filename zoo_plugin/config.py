@@ -13,7 +13,7 @@ from rl_zoo3.exp_manager import ExperimentManager
 
 from sb3_options.support import checks
 from zoo_plugin import lenient_yaml
-from zoo_plugin.blocks import ZOO_RULES, check_block
+from zoo_plugin.blocks import OWN_RULES, ZOO_RULES, check_block
 
 _HERE = Path(__file__).parent
 #: A wheel holds the files inside this package; a checkout, beside it.
@@ -58,7 +58,7 @@ def _load_block(path: str, env_id: str, is_atari: bool) -> dict[str, Any]:
 
 
 def _refuse_stray_settings(blocks: dict[Any, Any]) -> None:
-    known = {*ZOO_RULES, *(name for algo in rl_zoo3.ALGOS.values() for name in checks.argument_names(algo))}
+    known = {*ZOO_RULES, *OWN_RULES, *(name for algo in rl_zoo3.ALGOS.values() for name in checks.argument_names(algo))}
     if stray := [key for key in blocks if key in known]:
         raise ValueError(f"'{stray[0]}' stands outside every block. Indent it under an env id.")
 

@@ -15,7 +15,8 @@ from rl_zoo3.utils import get_latest_run_id
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_options.checkpoint import store
-from zoo_plugin import config, resuming, studies
+from zoo_plugin import config, resuming, search_spaces, studies
+from zoo_plugin.blocks import entries
 
 
 def _latest_run_number(log_path: str, env_name: EnvironmentName) -> int:
@@ -85,6 +86,8 @@ def _learn(original: Callable[..., None], manager: Any, model: Any) -> None:
 
 
 def _objective(original: Callable[..., float], manager: Any, trial: Any) -> float:
+    if manager.search is not None:
+        trial.set_user_attr(search_spaces.WISHES, {"pinned": list(manager.custom_hyperparams or ()), "ranges": manager.search})
     # Trials may run in threads, so each that needs a folder gets a manager of its own.
     if resuming.checkpoint_arguments(manager.specified_callbacks) is not None:
         manager = copy.copy(manager)
@@ -92,12 +95,20 @@ def _objective(original: Callable[..., float], manager: Any, trial: Any) -> floa
     return original(manager, trial)
 
 
+def _take_own_keys(manager: Any, hyperparams: dict[str, Any]) -> None:
+    """The zoo would pass them to the algorithm."""
+    manager.search = hyperparams.pop("search", {})
+    if (source := hyperparams.pop("demonstrations", None)) is not None:
+        others = [{name: own} if own else name for name, own in entries(hyperparams.get("callback"))]
+        hyperparams["callback"] = [*others, {"zoo_plugin.demonstrations.AddDemonstrations": {"source": source}}]
+
+
 def extend(algorithms: Container[str]) -> None:
     """Give ``algorithms`` our YAML and its checks, and any algorithm our flickering games and resumable runs."""
 
     def init(original: Callable[..., None], manager: Any, *args: Any, **kwargs: Any) -> None:
         original(manager, *args, **kwargs)
-        manager.is_resuming, manager.after_learning = False, None
+        manager.is_resuming, manager.after_learning, manager.search = False, None, None
         manager.config = config.named_config(manager.config)
         if manager.algo in algorithms:
             manager.config = config.default_config(manager.algo, manager.config)
@@ -113,6 +124,8 @@ def extend(algorithms: Container[str]) -> None:
             saved.update(hyperparams)
         if (location := manager.locate_run(hyperparams)) is not None:
             resuming.enter(manager, location, hyperparams, saved)
+        if manager.algo in algorithms:
+            _take_own_keys(manager, hyperparams)
         return hyperparams, saved
 
     def learn(original: Callable[..., None], manager: Any, model: Any) -> None:

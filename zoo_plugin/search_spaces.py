@@ -6,51 +6,67 @@
 from typing import Any
 
 import optuna
+import rl_zoo3
+
+from sb3_options.common import settings
+from zoo_plugin import tuning
 
 _POWERS_OF_TWO = ("batch_size", "sequence_length")
+#: The attribute of a trial in which the manager leaves the pinned settings and the block's ranges.
+WISHES = "search"
 
 
-def _sample_vmoc(trial: optuna.Trial) -> None:
-    trial.suggest_int("batch_size_pow", 6, 9)
-    trial.suggest_categorical("train_freq", [1, 2, 4])
-    trial.suggest_int("n_options", 2, 8)
+def _between(low: float, high: float, log: bool = False) -> dict[str, Any]:
+    return {"low": low, "high": high, "log": log}
 
 
-def _sample_recurrent(algo: str, trial: optuna.Trial) -> None:
-    trial.suggest_int("batch_size_pow", 3, 6)
-    trial.suggest_categorical("train_freq", [1, 2, 4, 8])
+def _own_ranges(algo: str) -> dict[str, Any]:
+    """By the trial's parameter names. Whole bounds give whole numbers."""
+    ranges = {
+        "one_minus_gamma": _between(0.002, 0.1, log=True),
+        "learning_rate": _between(5e-5, 3e-3, log=True),
+        "tau": _between(0.002, 0.08, log=True),
+        "n_steps": [1, 2, 3, 5],
+    }
+    if algo == "vmoc":
+        return ranges | {"batch_size_pow": _between(6, 9), "train_freq": [1, 2, 4], "n_options": _between(2, 8)}
+    ranges |= {"batch_size_pow": _between(3, 6), "train_freq": [1, 2, 4, 8]}
     if algo != "dsqn":
-        trial.suggest_int("sequence_length_pow", 2, 6)
-        trial.suggest_categorical("burn_in", [0, 4, 8])
+        ranges |= {"sequence_length_pow": _between(2, 6), "burn_in": [0, 4, 8]}
     if algo == "svqn":
-        trial.suggest_float("kl_coef", 1e-3, 1, log=True)
-        trial.suggest_float("reconstruction_coef", 1e-2, 3, log=True)
+        ranges |= {"kl_coef": _between(1e-3, 1.0, log=True), "reconstruction_coef": _between(1e-2, 3.0, log=True)}
     if algo in ("drqn", "adrqn"):
-        trial.suggest_float("exploration_fraction", 0.02, 0.5)
-        trial.suggest_float("exploration_final_eps", 0.0, 0.15)
+        ranges |= {"exploration_fraction": _between(0.02, 0.5), "exploration_final_eps": _between(0.0, 0.15)}
+    return ranges
 
 
 def sample(algo: str, trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
     """Draw ``algo``'s settings. The arguments after it are those that the zoo passes to any sampler."""
-    trial.set_user_attr("gamma", 1 - trial.suggest_float("one_minus_gamma", 0.002, 0.1, log=True))
-    trial.suggest_float("learning_rate", 5e-5, 3e-3, log=True)
-    trial.suggest_float("tau", 0.002, 0.08, log=True)
-    trial.suggest_categorical("n_steps", [1, 2, 3, 5])
-    if algo == "vmoc":
-        _sample_vmoc(trial)
-    else:
-        _sample_recurrent(algo, trial)
-    return convert(trial.params)
+    wishes = trial.user_attrs.get(WISHES, {})
+    pinned, given = wishes.get("pinned", []), wishes.get("ranges", {})
+    for name, entry in _own_ranges(algo).items():
+        if name.removesuffix("_pow").removeprefix("one_minus_") not in {*pinned, *given}:
+            tuning.suggest(trial, name, entry, is_whole=isinstance(tuning.ends(entry)[0], int))
+    for name, entry in given.items():
+        if name not in pinned:
+            checked = settings.declared(rl_zoo3.ALGOS[algo])[name].rule(name, tuning.ends(entry)[0])
+            # The rule of a count gives a whole number, or for train_freq a pair that starts with one.
+            tuning.suggest(trial, name, entry, is_whole=isinstance(checked, int | tuple) and name != "learning_rate")
+    arguments = convert(trial.params)
+    if "gamma" in arguments:
+        trial.set_user_attr("gamma", arguments["gamma"])
+    return arguments
 
 
 def convert(params: dict[str, Any]) -> dict[str, Any]:
     """Turn a trial's parameters into the algorithm's arguments."""
     arguments = dict(params)
-    arguments["gamma"] = 1 - arguments.pop("one_minus_gamma")
+    if "one_minus_gamma" in arguments:
+        arguments["gamma"] = 1 - arguments.pop("one_minus_gamma")
     for name in _POWERS_OF_TWO:
         if f"{name}_pow" in arguments:
             arguments[name] = 2 ** arguments.pop(f"{name}_pow")
     if "target_duration" in arguments:
-        # Stored studies may have it. A YAML's fixed cost would leave the duration without effect, which VMOC refuses.
+        # A YAML's fixed cost would leave the duration without effect, which VMOC refuses.
         arguments["switch_cost"] = "auto"
     return arguments

@@ -33,11 +33,12 @@ class _Step(nn.Module):
         self.statistics = {
             key: (th.tensor(mean).float(), th.tensor(std).float(), bound)
             for key, (mean, std, bound) in observation_statistics(normalizer).items()
+            if key in policy.acting_layout.parts
         }
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         policy = self.policy
-        observation = dict(zip(policy.layout.parts, inputs, strict=False))
+        observation = dict(zip(policy.acting_layout.parts, inputs, strict=False))
         *state, episode_start = inputs[len(observation) : len(observation) + len(self.initial) + 1]
         controls = dict(zip(self.controls, inputs[len(inputs) - len(self.controls) :], strict=True))
         for key, (mean, std, bound) in self.statistics.items():
@@ -78,14 +79,14 @@ def export_onnx(
     if isinstance(model, BaseAlgorithm):
         vec_normalize = vec_normalize or model.get_vec_normalize_env()
         action_masks = (model.env is not None and has_masks(model.env)) if action_masks is None else action_masks
-    if action_masks and not isinstance(policy.action_space, spaces.Discrete):
+    if action_masks and isinstance(policy.action_space, spaces.Box):
         raise ValueError(f"action_masks needs Discrete actions, not {policy.action_space}. Leave it out.")
     if getattr(policy, "fixed_options", None):
         raise ValueError("fixed_options are Python code, which an ONNX file cannot hold. Export a model without them.")
     if option_input and not hasattr(policy, "n_options"):
         raise ValueError(f"option_input needs a VMOC model, not {type(model).__name__}. Leave it out.")
 
-    layout, n_envs = policy.layout, 2
+    layout, n_envs = policy.acting_layout, 2
     prefix = "observation_" * isinstance(policy.observation_space, spaces.Dict | spaces.Tuple)
     states = {f"state_{index}": part for index, part in enumerate(policy.initial_state(n_envs))}
     inputs = {prefix + key: np.zeros((n_envs, *shape), layout.dtypes[key]) for key, shape in layout.shapes.items()}

@@ -66,11 +66,15 @@ def _play(model: VMOC, env: VecEnv, seed: int, choose: Callable[[], int] | None 
     while not done:
         if render and len(frames) < CLIP_FRAMES:
             frames.append(np.asarray(env.get_images()[0]))
-        action, state = model.predict(observation, state, deterministic=True, option=None if choose is None else choose())
+        before: Any = state
+        action, state = model.predict(observation, before, deterministic=True, option=None if choose is None else choose())
         options.append(state[0][0])
         if choose is None:
             actions.append(
-                [model.predict(observation, deterministic=True, option=k)[0].ravel() for k in range(model.policy.n_choices)]
+                [
+                    model.predict(observation, before, deterministic=True, option=k)[0].ravel()
+                    for k in range(model.policy.n_choices)
+                ]
             )
         observation, reward, (done,), (info,) = env.step(action)
         # A Monitor's total is the true score, whatever the wrappers outside it do to rewards.

@@ -47,15 +47,14 @@ def follow_options(
         for episode in range(n_episodes):
             env.seed(seed + episode)
             observation: Any = env.reset()
-            points, done = [_entries(observation)[entries]], False
+            points, state, done = [_entries(observation)[entries]], None, False
             frames: list[np.ndarray] = []
             with masks_from(env):
                 while not done:
                     if render and episode == 0 and len(frames) < CLIP_FRAMES:
                         frames.append(np.asarray(env.get_images()[0]))
-                    observation, _, (done,), (info,) = env.step(
-                        model.predict(observation, deterministic=True, option=option)[0]
-                    )
+                    action, state = model.predict(observation, state, deterministic=True, option=option)
+                    observation, _, (done,), (info,) = env.step(action)
                     points.append(_entries(info["terminal_observation"] if done else observation)[entries])
             yield OptionPath(option, episode, np.array(points), frames)
 

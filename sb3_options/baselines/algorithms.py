@@ -18,7 +18,8 @@ _Absent = Annotated[float, _no_generative_model]
 
 
 class _Baseline(RecurrentAlgorithm):
-    _action_space_type: ClassVar[type[spaces.Space]] = spaces.Discrete
+    #: The kind of actions that it takes. "Discrete" covers MultiDiscrete and MultiBinary too.
+    _actions: ClassVar[str] = "Discrete"
     #: Arguments and ``policy_kwargs`` that make the baseline what it is, and cannot be changed.
     _fixed: ClassVar[dict[str, Any]] = {}
     _fixed_policy_kwargs: ClassVar[dict[str, Any]] = {}
@@ -32,8 +33,8 @@ class _Baseline(RecurrentAlgorithm):
 
     def _check_settings(self) -> None:
         name = self.algorithm_name
-        if not isinstance(self.action_space, self._action_space_type):
-            raise ValueError(f"{name} needs {self._action_space_type.__name__} actions, not {self.action_space}. Use SVQN.")
+        if isinstance(self.action_space, spaces.Box) != (self._actions == "Box"):
+            raise ValueError(f"{name} needs {self._actions} actions, not {self.action_space}. Use SVQN.")
         super()._check_settings()
         given = vars(self) | self._policy_arguments()
         for key, value in (self._fixed | self._fixed_policy_kwargs).items():
@@ -67,4 +68,4 @@ class ADRQN(DRQN):
 class RecurrentSAC(_Baseline):
     """SAC with an LSTM."""
 
-    _action_space_type = spaces.Box
+    _actions = "Box"

@@ -3,31 +3,34 @@
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from typing import Any, ClassVar
+from typing import Any, TypeVar
 
 import torch as th
-from gymnasium import spaces
-from stable_baselines3.common.type_aliases import TrainFrequencyUnit
+from stable_baselines3.common.type_aliases import GymEnv, TrainFrequencyUnit
 from stable_baselines3.her import HerReplayBuffer
 from torch import Tensor
 
 from sb3_options.accelerate import accelerate
 from sb3_options.common import migrations, settings
 from sb3_options.common.collecting import Collector
+from sb3_options.common.demonstrating import file_episodes
 from sb3_options.objectives.base import Objective, Transitions, total
+from sb3_options.replay import hindsight
+from sb3_options.replay.demonstrations import read_episodes
 from sb3_options.replay.files import load_buffer, save_buffer
 from sb3_options.replay.ring import EpisodeBuffer
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile
+from sb3_options.support.spaces import choice_sizes
 
 #: The settings that decide what a replay buffer stores, rather than how it is read.
 _STORAGE_SETTINGS = ("buffer_size", "replay_buffer_class", "replay_buffer_kwargs", "store_states")
 
+SelfAlgorithm = TypeVar("SelfAlgorithm", bound="StatefulAlgorithm")
+
 
 class StatefulAlgorithm(Collector):
     """A subclass says how a batch is perceived (:meth:`_perceive`) and what is minimised (:meth:`_make_objectives`)."""
-
-    _buffer_class: ClassVar[type[EpisodeBuffer]]
 
     ent_coef: float | str
     target_entropy: float | str
@@ -41,6 +44,10 @@ class StatefulAlgorithm(Collector):
         """What an update minimises. They are made anew when a setting is assigned, so they hold no state."""
 
     @abstractmethod
+    def _buffer_class(self) -> type[EpisodeBuffer]:
+        """The replay buffer that stores and hands out what the policy needs."""
+
+    @abstractmethod
     def _perceive(self, samples: Any) -> Transitions:
         """The buffer's samples, as the policy's networks see them."""
 
@@ -52,16 +59,18 @@ class StatefulAlgorithm(Collector):
     def _check_settings(self) -> None:
         settings.check_action_noise(self.action_noise, self.action_space)
         settings.check_target("target_entropy", self.target_entropy, "ent_coef", self.ent_coef)
-        if isinstance(self.action_space, spaces.Discrete) and not isinstance(self.target_entropy, str):
-            checks.number(0, math.log(self.action_space.n))("target_entropy", self.target_entropy)
+        if (sizes := choice_sizes(self.action_space)) and not isinstance(self.target_entropy, str):
+            checks.number(0, sum(map(math.log, sizes)))("target_entropy", self.target_entropy)
         if self.n_envs > 1 and self.train_freq.unit == TrainFrequencyUnit.EPISODE:  # type: ignore[union-attr]
             raise ValueError(f"A train_freq in episodes needs a single env, not {self.n_envs}. Count it in steps.")
-        buffer_class, expected = self.replay_buffer_class or self._buffer_class, self._buffer_class
-        if issubclass(buffer_class, HerReplayBuffer):
-            raise ValueError("HER (replay_buffer_class=HerReplayBuffer) is not supported. Leave replay_buffer_class out.")
-        if not issubclass(buffer_class, expected):
+        buffer_class, expected = self.replay_buffer_class, self._buffer_class()
+        if buffer_class is HerReplayBuffer:
+            hindsight.check_env(self.observation_space, self.env)
+        elif buffer_class is not None and not issubclass(buffer_class, expected):
             raise checks.refuse(
-                "replay_buffer_class", buffer_class, f"a subclass of {expected.__module__}.{expected.__name__}"
+                "replay_buffer_class",
+                buffer_class,
+                f"HerReplayBuffer or a subclass of {expected.__module__}.{expected.__name__}",
             )
 
     def _settings_with(self, trait: settings.Trait) -> dict[str, Any]:
@@ -108,9 +117,17 @@ class StatefulAlgorithm(Collector):
             }
 
     def _make_buffer(self, buffer_size: int, n_envs: int) -> EpisodeBuffer:
-        buffer_class: Any = self.replay_buffer_class or self._buffer_class
-        self._check_keywords("replay_buffer_kwargs", buffer_class, [*self._buffer_arguments(), "buffer_size", "n_envs"])
-        arguments = self._buffer_arguments() | self.replay_buffer_kwargs
+        buffer_class: Any = self.replay_buffer_class or self._buffer_class()
+        given, arguments = dict(self.replay_buffer_kwargs), self._buffer_arguments()
+        if buffer_class is HerReplayBuffer:
+            # SB3's class knows neither options nor windows, so it stands for our own buffer with its arguments.
+            buffer_class, names = self._buffer_class(), checks.argument_names(hindsight.Hindsight)
+            checks.check_names("replay_buffer_kwargs key", given, [*names, "handle_timeout_termination"])
+            arguments["hindsight"] = hindsight.Hindsight(**{name: given.pop(name) for name in names if name in given})
+            arguments["hindsight"].env = self.env
+        else:
+            self._check_keywords("replay_buffer_kwargs", buffer_class, [*arguments, "buffer_size", "n_envs", "hindsight"])
+        arguments |= given
         return buffer_class(buffer_size, self.observation_space, self.action_space, n_envs=n_envs, **arguments)
 
     def _apply_setting(self, name: str, before: Any) -> None:
@@ -131,6 +148,22 @@ class StatefulAlgorithm(Collector):
         if name not in self._sb3_settings:
             self._objectives = self._make_objectives()
             self._runner.forget()
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        super().set_env(env, force_reset)
+        if self.replay_buffer.hindsight is not None:
+            self.replay_buffer.hindsight.env = self.env
+
+    def add_demonstrations(self: SelfAlgorithm, source: Any) -> SelfAlgorithm:
+        """Put episodes into the replay buffer, with the options and the memory that this model would have had in them.
+
+        :param source: A Minari dataset, one of SB3's replay buffers, or a list of episodes. An episode is a dict of
+            ``observations`` (one more than its steps), ``actions`` as the env takes them, ``rewards`` and ``terminations``.
+        :return: This model.
+        """
+        episodes = read_episodes(source, self.policy.layout, self.policy.head)
+        file_episodes(self.replay_buffer, self.policy, episodes, self._replay_normalizer)
+        return self
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "policy.optimizer"], []

@@ -153,9 +153,9 @@ class ConfiguredAlgorithm(BaseAlgorithm):
             raise ValueError(f"{path} holds a {saved['algorithm_name']} model. Use {saved['algorithm_name']}.load.")
         # SB3 itself compares policy_kwargs, which the JSON does not hold as they were given.
         for name in set(settings.names_with(settings.FIXED, cls)) & set(kwargs) - {"policy_kwargs"}:
-            if kwargs[name] != saved[name]:
+            if (kwargs[name] or None) != (saved.get(name) or None):
                 raise ValueError(
-                    f"{name}={kwargs[name]!r} does not fit weights saved with {name}={saved[name]}. Leave it out."
+                    f"{name}={kwargs[name]!r} does not fit weights saved with {name}={saved.get(name)}. Leave it out."
                 )
         if "stats_window_size" in kwargs:
             kwargs["_stats_window_size"] = kwargs.pop("stats_window_size")

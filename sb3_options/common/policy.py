@@ -23,11 +23,17 @@ from sb3_options.networks.heads import make_head
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile, atomic_write, check_version, find_file
 from sb3_options.support.masks import ambient_masks, check_masks
-from sb3_options.support.spaces import ObservationLayout, TensorObservation, check_spaces, join, parts
+from sb3_options.support.spaces import ObservationLayout, TensorObservation, check_spaces, join, parts, subspace
 
 State = tuple[np.ndarray, ...]
 TensorState = tuple[Tensor, ...]
 SelfPolicy = TypeVar("SelfPolicy", bound="StatefulPolicy")
+
+
+def _without(hidden: spaces.Dict, space: Any) -> spaces.Dict:
+    if len(hidden) == len(space):
+        raise ValueError("privileged_keys names every key, which leaves the policy nothing to act on. Leave some out.")
+    return spaces.Dict([(key, part) for key, part in space.items() if key not in hidden.spaces])
 
 
 class StatefulPolicy(BasePolicy):
@@ -42,6 +48,7 @@ class StatefulPolicy(BasePolicy):
     :param normalize_images: Divide images by 255.
     :param normalize_observations: Standardise ``Box`` observations other than images by running statistics.
         These are left as they are while a ``VecNormalize`` normalises observations.
+    :param privileged_keys: Keys of a ``Dict`` observation that only the critics see. The policy acts without them.
     :param layer_norm: Use LayerNorm in the critics' first hidden layer.
     :param n_critics: The number of twins in each critic.
     :param optimizer_class: Adam and AdamW run fused.
@@ -70,6 +77,7 @@ class StatefulPolicy(BasePolicy):
         n_critics: int = 2,
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
+        privileged_keys: list[str] | None = None,
     ) -> None:
         check_spaces(observation_space, action_space)
         if th.get_default_dtype() != th.float32:
@@ -77,7 +85,8 @@ class StatefulPolicy(BasePolicy):
                 f"Torch's default dtype is {th.get_default_dtype()}, but these networks and buffers are float32. "
                 "Call torch.set_default_dtype(torch.float32) first."
             )
-        layout = ObservationLayout(observation_space)
+        hidden = None if privileged_keys is None else subspace("privileged_keys", privileged_keys, observation_space)
+        layout = ObservationLayout(observation_space if hidden is None else _without(hidden, observation_space))
         for name, value, base in (
             ("activation_fn", activation_fn, nn.Module),
             ("features_extractor_class", features_extractor_class or FlattenExtractor, nn.Module),
@@ -102,12 +111,16 @@ class StatefulPolicy(BasePolicy):
         )
         # SB3's placeholder would hide the encoder's.
         del self.features_extractor
-        self.layout, self.head, self.activation_fn = layout, make_head(action_space), activation_fn
+        #: The layout of whole observations, and of the parts that the policy acts on.
+        self.layout, self.acting_layout = ObservationLayout(observation_space), layout
+        self.head, self.activation_fn, self.privileged_keys = make_head(action_space), activation_fn, privileged_keys
         self.normalize_observations = checks.flag("normalize_observations", normalize_observations)
         self.layer_norm = checks.flag("layer_norm", layer_norm)
         self.n_critics = checks.whole(1, 100)("n_critics", n_critics)
         extractor = (features_extractor_class, self.features_extractor_kwargs)
         self.encoder = Encoder(layout, *extractor, self.normalize_images, self.normalize_observations)
+        if hidden is not None:
+            self.encoder.add_privileged(ObservationLayout(hidden), self.normalize_images, self.normalize_observations)
         self.belief = None
         self._build_parts()
         self.optimizer = make_optimizer(self, optimizer_class, self.optimizer_kwargs, lr_schedule(1))
@@ -119,7 +132,7 @@ class StatefulPolicy(BasePolicy):
         """Add the controller, any belief, and any other network that is to be trained and saved."""
 
     def _layers(self) -> Layers:
-        return Layers(self.net_arch, self.activation_fn, self.n_critics, self.layer_norm)
+        return Layers(self.net_arch, self.activation_fn, self.n_critics, self.layer_norm, self.encoder.privileged_size)
 
     def __getattr__(self, name: str) -> Any:
         try:
@@ -243,7 +256,9 @@ class StatefulPolicy(BasePolicy):
         from_reset = isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict)
         if from_reset:
             raise ValueError("The observation is the pair that Gymnasium's reset returns. Use `obs, info = env.reset()`.")
-        batch, vectorized = self.layout.batch(observation)
+        if self.privileged_keys and isinstance(observation, dict):
+            observation = {key: part for key, part in observation.items() if key not in self.privileged_keys}
+        batch, vectorized = self.acting_layout.batch(observation)
         return join({key: self.to_tensor(part) for key, part in batch.items()}, self.observation_space), vectorized
 
     def to_tensor(self, array: np.ndarray) -> Tensor:

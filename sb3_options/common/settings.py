@@ -126,7 +126,7 @@ def _no_gsde(name: str, value: Any) -> Any:
     return value
 
 
-horizon = checks.whole(1, 10_000)
+horizon, window_length, burn_in = checks.whole(1, 10_000), checks.whole(1, 100_000), checks.whole(0, 100_000)
 
 Flag = Annotated[bool, checks.flag]
 Count = Annotated[int, checks.whole(1)]

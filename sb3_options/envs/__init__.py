@@ -2,9 +2,10 @@
 
 import gymnasium as gym
 
+from sb3_options.envs.grids import GridObservation
 from sb3_options.envs.wrappers import FlattenNestedObservation, FlickerObservation, PreviousRewardObservation
 
-__all__ = ["FlattenNestedObservation", "FlickerObservation", "PreviousRewardObservation"]
+__all__ = ["FlattenNestedObservation", "FlickerObservation", "GridObservation", "PreviousRewardObservation"]
 
 for _game in ("Pong", "ChopperCommand", "DoubleDunk", "Asteroids"):
     # The zoo gives its Atari settings to ids whose entry point has "AtariEnv" in its name.

@@ -8,8 +8,8 @@ import torch as th
 from torch import Tensor, nn
 
 from sb3_options.networks.coefficient import Coefficient
-from sb3_options.networks.distributions import Categorical, choose, mask_logits
-from sb3_options.networks.heads import ActionHead
+from sb3_options.networks.distributions import Categorical
+from sb3_options.networks.heads import ActionHead, DiscreteHead
 from sb3_options.networks.layers import DuelingEnsemble, Ensemble, perceptron, target_of
 from sb3_options.networks.normalization import RewardScale
 
@@ -24,6 +24,8 @@ class Layers(NamedTuple):
     activation_fn: type[nn.Module]
     n_critics: int
     layer_norm: bool
+    #: The number of features that only the critics get, after the others.
+    n_privileged: int = 0
 
 
 class Controller(nn.Module, ABC):
@@ -54,16 +56,17 @@ class Controller(nn.Module, ABC):
         """The actions and the controller's next state."""
 
 
-def softmax_policy(q_values: Tensor, temperature: Tensor, action_masks: Tensor | None) -> Categorical:
+def softmax_policy(head: DiscreteHead, q_values: Tensor, temperature: Tensor, action_masks: Tensor | None) -> Categorical:
     """Soft Q-learning's policy. At a temperature of 0 it is greedy."""
-    advantages = q_values - mask_logits(q_values, action_masks).amax(-1, keepdim=True)
+    logits = head.advantages(q_values, action_masks) / temperature.clamp(min=1e-20)
     # The floor keeps probabilities out of the denormal range, in which processors are slow.
-    return Categorical((advantages / temperature.clamp(min=1e-20)).clamp(-50.0, 0.0), action_masks)
+    return head.distribution(logits.clamp(-50.0, 0.0), action_masks)
 
 
 class QController(Controller):
     """Twin Q-networks whose softmax is the policy, for discrete actions."""
 
+    head: DiscreteHead
     #: The chance of a uniformly random action.
     exploration_rate: Tensor
 
@@ -83,18 +86,22 @@ class QController(Controller):
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
         if deterministic:
             return self.head.act(self.critic(features).mean(0), True, action_masks), ()
-        log_probs = softmax_policy(self.q_values(features), self.temperature(self.reward_scale()), action_masks).log_probs
+        log_probs = softmax_policy(
+            self.head, self.q_values(features), self.temperature(self.reward_scale()), action_masks
+        ).log_probs
         follows_policy = th.rand_like(log_probs[:, :1]) >= self.exploration_rate
-        return choose(mask_logits(log_probs * follows_policy, action_masks)), ()
+        return self.head.act(log_probs * follows_policy, False, action_masks), ()
 
 
 class ActorCriticController(Controller):
-    """SAC's actor and twin critics, for continuous actions."""
+    """SAC's actor and twin critics: for continuous actions, or where the critics see more than the policy."""
 
     def __init__(self, n_features: int, head: ActionHead, layers: Layers, ent_coef: float | str) -> None:
         super().__init__(head, ent_coef)
         hidden = (layers.net_arch["qf"], layers.activation_fn, layers.layer_norm)
-        self.critic = Ensemble(layers.n_critics, n_features + head.size, 1, *hidden)
+        self.critic = Ensemble(
+            layers.n_critics, n_features + layers.n_privileged + head.n_critic_inputs, head.values_per_state, *hidden
+        )
         self.critic_target = target_of(self.critic)
         self.actor = perceptron(n_features, head.n_outputs, layers.net_arch["pi"], layers.activation_fn)
 

@@ -19,13 +19,6 @@ def mask_logits(logits: Tensor, action_masks: Tensor | None) -> Tensor:
     return logits if action_masks is None else logits.masked_fill(~action_masks, _ILLEGAL)
 
 
-def max_entropy(logits: Tensor, action_masks: Tensor | None) -> Tensor:
-    """The entropy of a uniform choice among the legal actions."""
-    if action_masks is None:
-        return logits.new_full((), math.log(logits.shape[-1]))
-    return action_masks.sum(-1).clamp(min=1).log()
-
-
 def choose(logits: Tensor, deterministic: bool = False) -> Tensor:
     """The likeliest index along the last axis, or one drawn from the softmax (by the Gumbel-max trick)."""
     if not deterministic:
@@ -36,6 +29,11 @@ def choose(logits: Tensor, deterministic: bool = False) -> Tensor:
 def pick(values: Tensor, indices: Tensor) -> Tensor:
     """``values[..., index]`` with an index for each row: (..., choices) and a broadcastable (...) to (...)."""
     return values.gather(-1, indices.expand(values.shape[:-1]).unsqueeze(-1)).squeeze(-1)
+
+
+def pick_each(values: Tensor, indices: Tensor, sizes: tuple[int, ...]) -> Tensor:
+    """The sum of :func:`pick` over several choices: (..., sum of sizes) and (..., choices) to (...)."""
+    return th.stack([pick(*pair) for pair in zip(values.split(sizes, -1), indices.unbind(-1), strict=True)]).sum(0)
 
 
 def sample_gaussian(mean: Tensor, log_std: Tensor) -> Tensor:
@@ -59,9 +57,18 @@ class Categorical:
 
     def __init__(self, logits: Tensor, action_masks: Tensor | None = None) -> None:
         self.action_masks = action_masks
-        log_probs = mask_logits(logits, action_masks).log_softmax(-1)
+        log_probs = self._normalize(mask_logits(logits, action_masks))
         #: Those of illegal actions are finite, but low enough for their exponential to be 0.
         self.log_probs = log_probs if action_masks is None else log_probs.clamp(min=-1e4)
+
+    def _normalize(self, logits: Tensor) -> Tensor:
+        return logits.log_softmax(-1)
+
+    def largest_entropy(self) -> Tensor:
+        """The entropy of a uniform choice among the legal actions."""
+        if self.action_masks is None:
+            return self.log_probs.new_full((), math.log(self.log_probs.shape[-1]))
+        return self.action_masks.sum(-1).clamp(min=1).log()
 
     def draw(self) -> Draw:
         index = choose(self.log_probs.detach())
@@ -83,8 +90,34 @@ class Categorical:
 
     def entropy_surplus(self, entropy: Tensor, target: float | str) -> Tensor:
         """How far ``entropy`` is above a target that the legal actions allow. "auto" is 30% of the largest possible."""
-        upper_bound = max_entropy(self.log_probs, self.action_masks)
+        upper_bound = self.largest_entropy()
         return entropy - (0.3 * upper_bound if isinstance(target, str) else upper_bound.clamp(max=target))
+
+
+class Factored(Categorical):
+    """Independent choices, whose logits stand side by side. ``average`` sums over them, so values are taken to add up."""
+
+    def __init__(self, logits: Tensor, action_masks: Tensor | None, sizes: tuple[int, ...]) -> None:
+        self.sizes = sizes
+        super().__init__(logits, action_masks)
+
+    def _normalize(self, logits: Tensor) -> Tensor:
+        return th.cat([part.log_softmax(-1) for part in logits.split(self.sizes, -1)], -1)
+
+    def largest_entropy(self) -> Tensor:
+        if self.action_masks is None:
+            return self.log_probs.new_full((), sum(map(math.log, self.sizes)))
+        return th.stack([part.sum(-1) for part in self.action_masks.split(self.sizes, -1)]).clamp(min=1).log().sum(0)
+
+    def draw(self) -> Draw:
+        indices = th.stack([choose(part) for part in self.log_probs.detach().split(self.sizes, -1)], -1)
+        return Draw(indices, indices, self.entropy())
+
+    def log_prob(self, sample: Tensor) -> Tensor:
+        return pick_each(self.log_probs, sample, self.sizes)
+
+    def stored_log_prob(self, actions: Tensor) -> Tensor:
+        return self.log_prob(actions)
 
 
 class SquashedGaussian:
@@ -97,6 +130,10 @@ class SquashedGaussian:
     def draw(self) -> Draw:
         sample = sample_gaussian(self.mean, self.log_std)
         return Draw(sample.tanh(), sample, -self.log_prob(sample))
+
+    def average(self, values: Tensor) -> Tensor:
+        """The expectation of a critic's value, estimated by the one that it gave a draw: (..., 1) to (...)."""
+        return values.squeeze(-1)
 
     def log_prob(self, sample: Tensor) -> Tensor:
         """The log-density of the action ``tanh(sample)``."""

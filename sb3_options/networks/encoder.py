@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
@@ -56,6 +57,21 @@ class Encoder(nn.Module):
         self.preprocessor = Preprocessor(layout, normalize_images, normalize_observations, channels_last=nature_cnn)
         self.features_extractor = extractor_class(self.space, **extractor_kwargs)
         self.size = self.features_extractor.features_dim
+        self.privileged: Encoder | None = None
+        self.privileged_size = 0
+
+    def add_privileged(self, layout: ObservationLayout, normalize_images: bool, normalize_observations: bool) -> None:
+        """Give the critics an encoder for the parts of the observation that only they see."""
+        self.privileged = Encoder(layout, CombinedExtractor, {}, normalize_images, normalize_observations)
+        self.privileged_size = self.privileged.size
+
+    def for_critics(self, features: Tensor, observations: TensorObservation) -> Tensor:
+        """Features or beliefs, followed by those of any privileged parts."""
+        return features if self.privileged is None else th.cat([features, self.privileged(observations)], dim=-1)
+
+    def update_statistics(self, observations: TensorObservation, mask: Tensor | None = None, weight: int = 1) -> None:
+        for encoder in filter(None, (self, self.privileged)):
+            encoder.preprocessor.update(observations, mask, weight)
 
     def add_critic_extractor(self, shared: bool) -> None:
         """Give the critics an extractor, their own or the policy's, with a target copy."""

@@ -1,5 +1,6 @@
 """Action heads. Each holds all that depends on one kind of action space, so that nothing else has to ask which it is."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Protocol
 
@@ -8,8 +9,18 @@ import torch as th
 from gymnasium import spaces
 from torch import Tensor
 
-from sb3_options.networks.distributions import Categorical, Draw, SquashedGaussian, choose, mask_logits, pick, sample_gaussian
-from sb3_options.support.spaces import action_size
+from sb3_options.networks.distributions import (
+    Categorical,
+    Draw,
+    Factored,
+    SquashedGaussian,
+    choose,
+    mask_logits,
+    pick,
+    pick_each,
+    sample_gaussian,
+)
+from sb3_options.support.spaces import action_size, choice_sizes
 
 
 class ActionCritic(Protocol):
@@ -64,6 +75,20 @@ class ActionHead(ABC):
         """A batch of actions as the env takes them."""
 
     @abstractmethod
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        """Undo :meth:`to_env`. Raise ``ValueError`` for what is no batch of the space's actions."""
+
+    def _refuse(self, actions: np.ndarray) -> ValueError:
+        return ValueError(f"{np.array2string(actions, threshold=12)} are not actions of {self.space}.")
+
+    def _rows(self, actions: np.ndarray) -> np.ndarray:
+        """(batch, entries of an action)."""
+        entries = math.prod(self.space.shape)
+        if actions.dtype.kind not in "iufb" or actions.size != len(actions) * entries or not np.isfinite(actions).all():
+            raise self._refuse(actions)
+        return actions.reshape(len(actions), entries).astype(float)
+
+    @abstractmethod
     def critic_inputs(self, features: Tensor, actions: Tensor) -> Tensor:
         """What a critic needs in order to value these actions."""
 
@@ -84,8 +109,9 @@ class DiscreteHead(ActionHead):
     # Above 1, options would gain by losing all entropy, and the temperature would grow for ever.
     largest_distinctness = 0.5
 
-    def __init__(self, space: spaces.Discrete) -> None:
+    def __init__(self, space: spaces.Space) -> None:
         super().__init__(space)
+        self.sizes, self._starts = choice_sizes(space), np.ravel(getattr(space, "start", 0))
         self.n_outputs, self.n_critic_inputs, self.values_per_state = self.size, 0, self.size
 
     def distribution(self, outputs: Tensor, action_masks: Tensor | None = None) -> Categorical:
@@ -107,6 +133,16 @@ class DiscreteHead(ActionHead):
     def to_env(self, actions: Tensor) -> Tensor:
         return actions + int(self.space.start)
 
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        indices = self._rows(actions) - self._starts
+        if np.any((indices < 0) | (indices >= self.sizes) | (indices % 1 != 0)):
+            raise self._refuse(actions)
+        return indices.astype(np.int64).reshape(self.no_actions(len(actions)).shape)
+
+    def advantages(self, values: Tensor, action_masks: Tensor | None) -> Tensor:
+        """Each action's value, less that of the best legal one."""
+        return values - mask_logits(values, action_masks).amax(-1, keepdim=True)
+
     def critic_inputs(self, features: Tensor, actions: Tensor) -> Tensor:
         return features
 
@@ -120,6 +156,38 @@ class DiscreteHead(ActionHead):
             lowest = critic.values(features, options).amin(0)
         expected = distribution.average(lowest)
         return expected, expected.detach()
+
+
+class FactoredHead(DiscreteHead):
+    """For ``MultiDiscrete`` and ``MultiBinary`` actions. An action's value is a sum, with a term for each choice."""
+
+    def distribution(self, outputs: Tensor, action_masks: Tensor | None = None) -> Factored:
+        return Factored(outputs, action_masks, self.sizes)
+
+    def act(self, outputs: Tensor, deterministic: bool, action_masks: Tensor | None) -> Tensor:
+        return th.stack([choose(part, deterministic) for part in mask_logits(outputs, action_masks).split(self.sizes, -1)], -1)
+
+    def random_actions(self, n_envs: int, action_masks: np.ndarray | None) -> np.ndarray:
+        scores = np.random.random((n_envs, self.size)) + (0 if action_masks is None else action_masks)
+        return np.stack([part.argmax(1) for part in np.split(scores, np.cumsum(self.sizes)[:-1], axis=1)], axis=1)
+
+    def no_actions(self, n_envs: int) -> np.ndarray:
+        return np.full((n_envs, len(self.sizes)), -1, np.int64)
+
+    def encode(self, actions: Tensor) -> Tensor:
+        pairs = zip(actions.split(1, -1), self.sizes, strict=True)
+        return th.cat([index == th.arange(size, device=actions.device) for index, size in pairs], -1).float()
+
+    def to_env(self, actions: Tensor) -> Tensor:
+        shifted = (actions + th.tensor(self._starts.tolist())).reshape(-1, *self.space.shape)
+        return shifted.to(getattr(th, self.space.dtype.name))
+
+    def advantages(self, values: Tensor, action_masks: Tensor | None) -> Tensor:
+        pairs = zip(values.split(self.sizes, -1), mask_logits(values, action_masks).split(self.sizes, -1), strict=True)
+        return th.cat([part - legal.amax(-1, keepdim=True) for part, legal in pairs], -1)
+
+    def value_of(self, values: Tensor, actions: Tensor) -> Tensor:
+        return pick_each(values, actions, self.sizes)
 
 
 class BoxHead(ActionHead):
@@ -153,6 +221,11 @@ class BoxHead(ActionHead):
         low, high = self._bounds
         return (low + 0.5 * (actions.reshape(-1, *low.shape) + 1) * (high - low)).clamp(low, high).to(low.dtype)
 
+    def from_env(self, actions: np.ndarray) -> np.ndarray:
+        """An action beyond the bounds is clipped, as SB3's agents clip theirs."""
+        low, high = self.space.low.ravel(), self.space.high.ravel()
+        return (2 * (self._rows(actions) - low) / np.where(high > low, high - low, 1) - 1).clip(-1, 1).astype(np.float32)
+
     def critic_inputs(self, features: Tensor, actions: Tensor) -> Tensor:
         return th.cat([features, actions], dim=-1)
 
@@ -167,7 +240,6 @@ class BoxHead(ActionHead):
 
 def make_head(space: spaces.Space) -> ActionHead:
     """The head for an action space that ``check_spaces`` has passed."""
-    if isinstance(space, spaces.Discrete):
-        return DiscreteHead(space)
-    assert isinstance(space, spaces.Box)
-    return BoxHead(space)
+    if isinstance(space, spaces.Box):
+        return BoxHead(space)
+    return DiscreteHead(space) if isinstance(space, spaces.Discrete) else FactoredHead(space)

@@ -58,8 +58,8 @@ class OptionController(Controller):
         self.option_actor = OptionActor(
             Trunk(n_features, layers.net_arch["option_pi"], layers.activation_fn), n_options, embedding_dim
         )
-        self.action_critic = self._make_action_critic(n_features + head.n_critic_inputs, layers)
-        self.option_critic = self._make_critic(n_features, 1, layers, "option_qf")
+        self.action_critic = self._make_action_critic(n_features + layers.n_privileged + head.n_critic_inputs, layers)
+        self.option_critic = self._make_critic(n_features + layers.n_privileged, 1, layers, "option_qf")
         self.action_critic_target = target_of(self.action_critic)
         self.option_critic_target = target_of(self.option_critic)
 

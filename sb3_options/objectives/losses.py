@@ -4,7 +4,7 @@ import torch as th
 from torch import Tensor
 from torch.nn import functional as F
 
-from sb3_options.networks.distributions import Categorical, max_entropy
+from sb3_options.networks.distributions import Categorical
 from sb3_options.support.averages import masked_mean
 
 
@@ -25,7 +25,7 @@ def soft_q_value(policy: Categorical, q_values: Tensor, temperature: Tensor) -> 
 
     If the policy is the softmax of ``q_values``, this is ``temperature * log(mean(exp(q_values / temperature)))``.
     """
-    return policy.average(q_values - temperature * policy.log_probs) - temperature * max_entropy(q_values, policy.action_masks)
+    return policy.average(q_values - temperature * policy.log_probs) - temperature * policy.largest_entropy()
 
 
 def gaussian_kl(mean: Tensor, log_std: Tensor, prior_mean: Tensor, prior_log_std: Tensor) -> Tensor:

@@ -18,9 +18,10 @@ def perceive_steps(encoder: Encoder, steps: OptionSamples) -> Transitions:
     actor_features = features.detach() if shared else encoder.features_extractor(inputs)
     with th.no_grad():
         next_features = encoder.critic_extractor_target(next_inputs)
+        next_features = encoder.for_critics(next_features, steps.next_observations)
         next_actor_features = encoder.features_extractor(next_inputs)
     return Transitions(
-        features=features,
+        features=encoder.for_critics(features, steps.observations),
         next_features=next_features,
         actor_features=actor_features,
         next_actor_features=next_actor_features,
@@ -32,7 +33,7 @@ def perceive_steps(encoder: Encoder, steps: OptionSamples) -> Transitions:
         options=steps.options,
         previous_options=steps.previous_options,
         last_options=steps.last_options,
-        target_features=lambda: encoder.critic_extractor_target(inputs),
+        target_features=lambda: encoder.for_critics(encoder.critic_extractor_target(inputs), steps.observations),
     )
 
 
@@ -48,13 +49,13 @@ def perceive_windows(encoder: Encoder, belief: Belief, windows: SequenceSamples)
 
     length, n_windows = windows.mask.shape
     next_rows = (windows.next_steps * n_windows + th.arange(n_windows, device=state.device)).flatten()
-    features, next_features = beliefs[:length].flatten(0, 1), beliefs.detach().flatten(0, 1).index_select(0, next_rows)
-    masks = windows.action_masks
+    beliefs, masks = beliefs.flatten(0, 1), windows.action_masks
+    judged = encoder.for_critics(beliefs, map_parts(lambda part: part.flatten(0, 1), windows.observations))
     return Transitions(
-        features=features,
-        next_features=next_features,
-        actor_features=features.detach(),
-        next_actor_features=next_features,
+        features=judged[: length * n_windows],
+        next_features=judged.detach().index_select(0, next_rows),
+        actor_features=beliefs.detach()[: length * n_windows],
+        next_actor_features=beliefs.detach().index_select(0, next_rows),
         actions=windows.actions.flatten(0, 1),
         rewards=windows.rewards.flatten(),
         discounts=windows.discounts.flatten(),
@@ -64,6 +65,23 @@ def perceive_windows(encoder: Encoder, belief: Belief, windows: SequenceSamples)
         windows=windows,
         latents=latents,
     )
+
+
+def as_steps(batch: Transitions) -> Transitions:
+    """Windows with options as plain rows, one window after another. A short window repeats its steps in place of padding.
+
+    Padding could be masked in a loss, but not in the statistics of a normalised layer.
+    """
+    windows = batch.windows
+    assert windows is not None
+    length, n_windows = windows.mask.shape
+    times, columns = (th.arange(size, device=windows.mask.device) for size in (length, n_windows))
+    rows = (times % windows.mask.sum(0).long()[:, None] * n_windows + columns[:, None]).flatten()
+    fields = batch._replace(mask=None, windows=None, latents=None)._asdict()
+    for name in ("options", "previous_options", "last_options"):
+        fields[name] = None if getattr(windows, name) is None else getattr(windows, name).flatten()
+    steps = Transitions._make(None if value is None else value.index_select(0, rows) for value in fields.values())
+    return steps._replace(target_features=steps.features.detach)
 
 
 def _encode(encoder: Encoder, observations: TensorObservation) -> Tensor:

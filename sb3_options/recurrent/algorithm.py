@@ -23,8 +23,6 @@ from sb3_options.replay.views import SequenceSamples
 from sb3_options.support import checks
 from sb3_options.support.spaces import map_parts
 
-_LONGEST_WINDOW = 100_000
-
 
 class RecurrentAlgorithm(StatefulAlgorithm):
     """Soft Q-learning, or SAC for ``Box`` actions, on a belief and windows of steps. ``SVQN`` documents the arguments."""
@@ -34,7 +32,6 @@ class RecurrentAlgorithm(StatefulAlgorithm):
         "CnnPolicy": CnnPolicy,
         "MultiInputPolicy": MultiInputPolicy,
     }
-    _buffer_class = SequenceReplayBuffer
 
     policy: RecurrentPolicy
     sequence_length: int
@@ -69,8 +66,8 @@ class RecurrentAlgorithm(StatefulAlgorithm):
         target_update_interval: settings.Count = 1,
         target_entropy: settings.Target = "auto",
         *,
-        sequence_length: Annotated[int, checks.whole(1, _LONGEST_WINDOW), settings.FOR_BUFFER] = 16,
-        burn_in: Annotated[int, checks.whole(0, _LONGEST_WINDOW), settings.FOR_BUFFER] = 0,
+        sequence_length: Annotated[int, settings.window_length, settings.FOR_BUFFER] = 16,
+        burn_in: Annotated[int, settings.burn_in, settings.FOR_BUFFER] = 0,
         store_states: settings.BufferFlag = True,
         balance_losses: settings.Flag = True,
         exploration_fraction: settings.Fraction = 0.1,
@@ -100,8 +97,12 @@ class RecurrentAlgorithm(StatefulAlgorithm):
                 f"burn_in={self.burn_in} plus sequence_length={self.sequence_length} and n_steps={self.n_steps}, for "
                 f"{self.n_envs} env(s), do not fit in buffer_size={self.buffer_size}. Raise buffer_size to at least {needed}."
             )
-        if isinstance(self.action_space, spaces.Box) and (self.exploration_initial_eps or self.exploration_final_eps):
-            raise ValueError("exploration_initial_eps and exploration_final_eps need Discrete actions. Use action_noise.")
+        has_actor = isinstance(self.action_space, spaces.Box) or self._policy_arguments().get("privileged_keys")
+        if has_actor and (self.exploration_initial_eps or self.exploration_final_eps):
+            raise ValueError(
+                "exploration_initial_eps and exploration_final_eps need Discrete actions and no privileged_keys. "
+                "For Box actions, use action_noise."
+            )
         if self.burn_in and self._policy_arguments().get("rnn_type", "gru") is None:
             raise ValueError(f"burn_in={self.burn_in} has no effect without memory. Set burn_in=0.")
 
@@ -113,6 +114,9 @@ class RecurrentAlgorithm(StatefulAlgorithm):
             if "qf" not in net_arch:
                 raise ValueError(f"{unused} Give net_arch a 'qf' entry, or as a list.")
             warnings.warn(f"{unused} Only 'qf' is used.", stacklevel=2)
+
+    def _buffer_class(self) -> type[SequenceReplayBuffer]:
+        return SequenceReplayBuffer
 
     def _buffer_arguments(self) -> dict[str, Any]:
         return super()._buffer_arguments() | {"state_size": self.policy.belief.memory.state_size}
@@ -134,7 +138,7 @@ class RecurrentAlgorithm(StatefulAlgorithm):
     def _losses(self, samples: SequenceSamples, update_normalizer: bool = False) -> tuple[Tensor, dict[str, Tensor]]:
         if update_normalizer:
             frames = map_parts(lambda part: part[: len(samples.mask)].flatten(0, 1), samples.observations)
-            self.policy.encoder.preprocessor.update(frames, samples.mask.flatten())
+            self.policy.encoder.update_statistics(frames, samples.mask.flatten())
         return super()._losses(samples)
 
     def _perceive(self, samples: SequenceSamples) -> Transitions:

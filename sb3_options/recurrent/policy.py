@@ -50,7 +50,10 @@ class RecurrentPolicy(StatefulPolicy):
 
     def _build_parts(self) -> None:
         self.belief = self._make_belief()
-        controller_class = QController if isinstance(self.head, DiscreteHead) else ActorCriticController
+        # A Q-network is its own policy, so it cannot be shown more than the policy.
+        controller_class = (
+            QController if isinstance(self.head, DiscreteHead) and not self.privileged_keys else ActorCriticController
+        )
         self.controller = controller_class(self.belief.size, self.head, self._layers(), self.ent_coef)
 
     def _make_belief(self, belief_class: type[Belief] = Belief) -> Any:
@@ -65,7 +68,9 @@ class RecurrentPolicy(StatefulPolicy):
         The arguments are those that ``predict`` would get at this step.
         """
         if not isinstance(self.controller, QController):
-            raise ValueError(f"q_values gives one value per action, so it needs Discrete actions, not {self.action_space}.")
+            raise ValueError(
+                "q_values gives the values that a Q-network acts on, so it needs Discrete actions and no privileged_keys."
+            )
         tensors, tensor_state, vectorized = self._inputs(observation, state, episode_start)
         values = self.controller.q_values(self.perceive(tensors, tensor_state)[0])
         return (values if vectorized else values[0]).cpu().numpy()

@@ -4,7 +4,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_options.replay.ring import EpisodeBuffer
-from sb3_options.support.spaces import action_size
+from sb3_options.support.spaces import choice_sizes
 
 #: The most steps that the cost of actions is fitted to.
 _FITTED_STEPS = 2048
@@ -12,8 +12,8 @@ _FITTED_STEPS = 2048
 
 def _action_terms(actions: np.ndarray, space: spaces.Space) -> np.ndarray:
     """What a cost of time or of effort is a weighted sum of."""
-    if isinstance(space, spaces.Discrete):
-        return (actions == np.arange(action_size(space))).astype(np.float32)
+    if sizes := choice_sizes(space):
+        return np.hstack([actions[:, [index]] == np.arange(size) for index, size in enumerate(sizes)]).astype(np.float32)
     return np.hstack([np.ones_like(actions[:, :1]), actions, actions**2, abs(actions)])
 
 

@@ -1,5 +1,7 @@
 """A replay ring that knows where episodes begin and stores each observation once."""
 
+import math
+import warnings
 from functools import cached_property
 from typing import Any
 
@@ -7,10 +9,10 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.preprocessing import get_action_dim
 from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_options.replay.hindsight import INFO_BYTES, Hindsight, NewGoals, encode_info
 from sb3_options.support.spaces import Observation, ObservationLayout, TensorObservation, action_size, join, map_parts
 
 #: The shape and the dtype of one entry of a column.
@@ -46,6 +48,7 @@ class EpisodeBuffer(ReplayBuffer):
     :param handle_timeout_termination: Bootstrap from the last observation when a time limit ends an episode.
     :param n_steps: The number of rewards that a sampled return sums.
     :param gamma: The discount of those returns.
+    :param hindsight: Relabels the goals of sampled steps.
     """
 
     actions = Column()  # type: ignore[assignment]
@@ -65,6 +68,7 @@ class EpisodeBuffer(ReplayBuffer):
         handle_timeout_termination: bool = True,
         n_steps: int = 1,
         gamma: float = 0.99,
+        hindsight: Hindsight | None = None,
     ) -> None:
         # SB3's constructors would allocate every observation twice, and know no Tuple spaces.
         self.buffer_size = max(buffer_size // n_envs, 1)
@@ -76,9 +80,10 @@ class EpisodeBuffer(ReplayBuffer):
         self.handle_timeout_termination = handle_timeout_termination
         self.n_steps = n_steps
         self.gamma = gamma
+        self.hindsight = hindsight
         self.layout = ObservationLayout(observation_space)
         self.obs_shape = join(self.layout.shapes, observation_space)
-        self.action_dim = get_action_dim(action_space)
+        self.action_dim = math.prod(action_space.shape or ())
         self.reset()
 
     def reset(self) -> None:
@@ -112,6 +117,7 @@ class EpisodeBuffer(ReplayBuffer):
             "actions": ((self.action_dim,), np.dtype(np.float32 if isinstance(self.action_space, spaces.Box) else np.int64)),
             **dict.fromkeys(("rewards", "dones", "timeouts"), ((), np.dtype(np.float32))),
             "episode_steps": ((), np.dtype(np.int64)),
+            **({"infos": ((), np.dtype(f"S{INFO_BYTES}"))} if self.hindsight and self.hindsight.copy_info_dict else {}),
         }
 
     @cached_property
@@ -169,6 +175,12 @@ class EpisodeBuffer(ReplayBuffer):
         :param action_masks: The legal actions at ``obs``, and ``next_action_masks`` at ``next_obs``.
             A row of the latter that is all false means that they are unknown.
         """
+        if state is None:
+            warnings.warn(
+                "A transition without the policy's state is filed under option 0, with an empty memory. "
+                "Use model.add_demonstrations, which works both out.",
+                stacklevel=2,
+            )
         if action_masks is not None:
             self.enable_masks()
         frame, next_frame = self._frame(obs, action_masks), self._frame(next_obs, next_action_masks)
@@ -186,6 +198,8 @@ class EpisodeBuffer(ReplayBuffer):
             "episode_steps": np.where(continues, self.episode_steps[previous] + 1, 0),
             **self._state_entries(state, next_state, continues),
         }
+        if "infos" in self.columns:
+            row["infos"] = [encode_info(info) for info in infos]
         for name, values in row.items():
             self.columns[name][self.pos] = values
         for env in range(self.n_envs):
@@ -235,12 +249,34 @@ class EpisodeBuffer(ReplayBuffer):
         oldest = self.pos if self.full else 0
         return np.minimum(self.episode_steps[rows, envs], (rows - oldest) % self.buffer_size)
 
+    def steps_to_end(self, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
+        """How many later steps of each row's episode are stored. It bisects, since an episode can be long."""
+        found, stored = np.zeros_like(rows), (self.pos - 1 - rows) % self.buffer_size
+        for jump in 2 ** np.arange(int(self.size()).bit_length())[::-1]:
+            ahead = np.minimum(found + jump, stored)
+            same = self.episode_steps[(rows + ahead) % self.buffer_size, envs] == self.episode_steps[rows, envs] + ahead
+            found = np.where(same, ahead, found)
+        return found
+
+    def read_next(self, name: str, rows: np.ndarray, envs: np.ndarray) -> np.ndarray:
+        """One part of the frames that follow the given steps."""
+        values = self.columns[name][(rows + 1) % self.buffer_size, envs]
+        for index in np.flatnonzero(self.steps_ahead(rows, envs, 2) == 1):
+            values[index] = self.final_frames[rows[index], envs[index]][name]
+        return values
+
     def read(self, name: str, rows: np.ndarray, envs: np.ndarray) -> th.Tensor:
         """A column's entries, at rows that may have run past the ring's end."""
         return self.tensor(self.columns[name][rows % self.buffer_size, envs])
 
     def read_frames(
-        self, rows: np.ndarray, envs: np.ndarray, offsets: np.ndarray, lengths: np.ndarray, env: VecNormalize | None
+        self,
+        rows: np.ndarray,
+        envs: np.ndarray,
+        offsets: np.ndarray,
+        lengths: np.ndarray,
+        env: VecNormalize | None,
+        goals: NewGoals | None = None,
     ) -> tuple[TensorObservation, th.Tensor | None]:
         """Observations and action masks at ``offsets`` (times, batch) from each row. A run's last frame pads its end."""
         indices = (rows + offsets) % self.buffer_size
@@ -250,20 +286,25 @@ class EpisodeBuffer(ReplayBuffer):
             final = self.final_frames[(rows[column] + lengths[column] - 1) % self.buffer_size, envs[column]]
             for name, values in frames.items():
                 values[beyond[:, column], column] = final[name]
+        if goals is not None:
+            goals.show(frames)
         observations = self._normalize_obs(self._observation(frames), env)
         return map_parts(self.tensor, observations), self.tensor(~frames[ILLEGAL_ACTIONS]) if self.masked else None
 
     def read_returns(
-        self, rows: np.ndarray, envs: np.ndarray, horizons: np.ndarray, env: VecNormalize | None
+        self, rows: np.ndarray, envs: np.ndarray, horizons: np.ndarray, env: VecNormalize | None, goals: NewGoals | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The discounted sum of ``horizons`` rewards from each row, and whether the last of them ended the task."""
         last = (rows + horizons - 1) % self.buffer_size
-        if (longest := horizons.max()) == 1:
-            returns = self._normalize_reward(self.rewards[last, envs], env)
-        else:
-            steps = np.arange(longest).reshape(-1, *[1] * rows.ndim)
-            rewards = self._normalize_reward(self.rewards[(rows + steps) % self.buffer_size, envs], env)
-            returns = (rewards * self.gamma**steps * (steps < horizons)).sum(0, dtype=np.float32)
+        steps = np.arange(horizons.max()).reshape(-1, *[1] * rows.ndim)
+        summed = (rows + np.minimum(steps, horizons - 1)) % self.buffer_size
+        rewards = self.rewards[summed, envs]
+        if goals is not None:
+            goals.pay(self, rewards, summed, envs)
+        rewards = self._normalize_reward(rewards, env)
+        returns = (
+            rewards[0] if len(steps) == 1 else (rewards * self.gamma**steps * (steps < horizons)).sum(0, dtype=np.float32)
+        )
         return returns, self.dones[last, envs] * (1 - self.timeouts[last, envs])
 
     def tensor(self, array: np.ndarray) -> th.Tensor:

@@ -7,6 +7,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
 from sb3_options.replay.carried import WithMemory, WithOptions
+from sb3_options.replay.hindsight import NewGoals
 from sb3_options.support.spaces import TensorObservation, map_parts
 
 
@@ -55,6 +56,10 @@ class SequenceSamples(NamedTuple):
     #: (batch, state_size): the recurrent state before the burn-in.
     states: Tensor
     burn_in: BurnIn | None
+    #: For a policy with options, (length, batch): as in :class:`OptionSamples`.
+    options: Tensor | None = None
+    previous_options: Tensor | None = None
+    last_options: Tensor | None = None
 
 
 def read_steps(
@@ -78,8 +83,9 @@ def _read_spans(
 ) -> OptionSamples:
     lengths = ring.steps_ahead(rows, envs, n_steps + 1)
     horizons = np.minimum(lengths, limits)
-    observations, masks = ring.read_frames(rows, envs, horizons * np.array([[0], [1]]), lengths, normalizer)
-    returns, dones = ring.read_returns(rows, envs, horizons, normalizer)
+    goals = ring.hindsight.draw(ring, rows, envs) if ring.hindsight else None
+    observations, masks = ring.read_frames(rows, envs, horizons * np.array([[0], [1]]), lengths, normalizer, goals)
+    returns, dones = ring.read_returns(rows, envs, horizons, normalizer, goals)
     return OptionSamples(
         observations=map_parts(lambda pair: pair[0], observations),
         actions=ring.read("actions", rows, envs),
@@ -101,18 +107,25 @@ def read_windows(
     """The windows that start at the given rows. None crosses an episode's start or end, or the write position."""
     times = np.arange(length + ring.n_steps)[:, None]
     lengths = ring.steps_ahead(rows, envs, len(times))
-    observations, action_masks = ring.read_frames(rows, envs, times, lengths, normalizer)
+    # A window gets one goal throughout, or its memory would hold a change that no episode has.
+    goals = ring.hindsight.draw(ring, rows, envs) if ring.hindsight else None
+    observations, action_masks = ring.read_frames(rows, envs, times, lengths, normalizer, goals)
     steps = np.minimum(times[:-1], lengths - 1)
     actions = ring.actions[(rows + steps) % ring.buffer_size, envs]
     steps = steps[:length]
     horizons = np.minimum(lengths - steps, ring.n_steps)
-    returns, dones = ring.read_returns(rows + steps, envs, horizons, normalizer)
+    returns, dones = ring.read_returns(rows + steps, envs, horizons, normalizer, goals)
 
     warm_up = np.minimum(ring.steps_behind(rows, envs), burn_in)
     if ring.store_states:
         states = ring.read("states", rows - warm_up, envs).float()
     else:
         states = ring.tensor(np.zeros((len(rows), ring.state_size), np.float32))
+    options = {}
+    if isinstance(ring, WithOptions):
+        options = {name: ring.read(name, rows + steps, envs) for name in ("options", "previous_options")}
+        if ring.n_steps > 1:
+            options["last_options"] = ring.read("options", rows + steps + horizons - 1, envs)
     return SequenceSamples(
         observations=observations,
         previous_actions=ring.tensor(np.concatenate([ring.previous_actions[rows, envs][None], actions])),
@@ -123,14 +136,21 @@ def read_windows(
         next_steps=ring.tensor(steps + horizons),
         mask=ring.tensor((times[:length] < lengths).astype(np.float32)),
         states=states,
-        burn_in=_read_burn_in(ring, rows, envs, burn_in, warm_up, normalizer) if burn_in else None,
+        burn_in=_read_burn_in(ring, rows, envs, burn_in, warm_up, normalizer, goals) if burn_in else None,
+        **options,
     )
 
 
 def _read_burn_in(
-    ring: WithMemory, rows: np.ndarray, envs: np.ndarray, length: int, available: np.ndarray, normalizer: VecNormalize | None
+    ring: WithMemory,
+    rows: np.ndarray,
+    envs: np.ndarray,
+    length: int,
+    available: np.ndarray,
+    normalizer: VecNormalize | None,
+    goals: NewGoals | None,
 ) -> BurnIn:
     times = np.arange(-length, 0)[:, None]
     offsets = np.maximum(times, -available)
-    observations, _ = ring.read_frames(rows, envs, offsets, np.ones_like(rows), normalizer)
+    observations, _ = ring.read_frames(rows, envs, offsets, np.ones_like(rows), normalizer, goals)
     return BurnIn(observations, ring.read("previous_actions", rows + offsets, envs), ring.tensor(times >= -available))

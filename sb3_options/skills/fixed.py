@@ -1,15 +1,18 @@
 """Options that a user brings: functions, or trained SB3 models."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_options.common.policy import StatefulPolicy
+from sb3_options.networks.heads import ActionHead
 from sb3_options.support import checks
 from sb3_options.support.spaces import join, parts
 from sb3_options.support.wrappers import observation_statistics
@@ -63,15 +66,11 @@ def check_spaces(options: list[FixedOption], action_space: spaces.Space) -> None
             raise ValueError(f"fixed_options[{index}] acts in {option.policy.action_space}. Give one for {action_space}.")
 
 
-def run(options: list[FixedOption], index: int, observation: Any, space: spaces.Space, mask: np.ndarray | None) -> Any:
-    """One option's action, scaled to [-1, 1] or as an index from 0. One beyond a ``Box``'s bounds is clipped."""
+def run(options: list[FixedOption], index: int, observation: Any, head: ActionHead, mask: np.ndarray | None) -> np.ndarray:
+    """One option's action, scaled to [-1, 1] or as indices from 0."""
     action = options[index](observation)
-    values = np.asarray(action)
-    if values.dtype.kind in "iufb" and values.size == np.prod(space.shape or (), dtype=int) and np.isfinite(values).all():
-        if isinstance(space, spaces.Box):
-            return (2 * (values.ravel() - space.low.ravel()) / (space.high - space.low).ravel() - 1).clip(-1, 1)
-        assert isinstance(space, spaces.Discrete)
-        number = values.item() - space.start
-        if number in range(space.n) and (mask is None or mask[int(number)]):
-            return number
-    raise ValueError(f"fixed_options[{index}] returned {action!r}. It must return a legal action of {space}.")
+    with suppress(ValueError):
+        own = head.from_env(np.asarray(action)[None])
+        if mask is None or mask[head.encode(th.from_numpy(own).reshape(-1)).bool().numpy()].all():
+            return own[0]
+    raise ValueError(f"fixed_options[{index}] returned {action!r}. It must return a legal action of {head.space}.")

@@ -9,18 +9,18 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_options.support.spaces import action_size
+from sb3_options.support.spaces import action_size, choice_sizes
 
 _source: ContextVar[VecEnv | None] = ContextVar("action mask source", default=None)
 
 
 def has_masks(env: VecEnv) -> bool:
-    return isinstance(env.action_space, spaces.Discrete) and env.has_attr("action_masks")
+    return bool(choice_sizes(env.action_space)) and env.has_attr("action_masks")
 
 
 def check_masks(action_masks: Any, action_space: spaces.Space, n_envs: int) -> np.ndarray:
     """Return the masks as booleans of shape (envs, actions), or say what is wrong with them."""
-    if not isinstance(action_space, spaces.Discrete):
+    if not (sizes := choice_sizes(action_space)):
         raise ValueError(f"action_masks needs Discrete actions, not {action_space}. Leave it out.")
     masks = np.array(action_masks, dtype=bool, ndmin=2)
     # An env may give its own mask a batch axis, as MaskablePPO allows.
@@ -28,8 +28,9 @@ def check_masks(action_masks: Any, action_space: spaces.Space, n_envs: int) -> n
     shape = (n_envs, action_size(action_space))
     if masks.shape not in (shape, (1, shape[1])):
         raise ValueError(f"The action masks have shape {masks.shape}. Give one flag per env and action: {shape}.")
-    if not masks.any(1).all():
-        raise ValueError(f"The action mask of env {masks.any(1).argmin()} allows no action. Allow at least one.")
+    possible = np.logical_or.reduceat(masks, np.cumsum([0, *sizes[:-1]]), axis=1).all(1)
+    if not possible.all():
+        raise ValueError(f"The action mask of env {possible.argmin()} allows no action. Allow at least one in each choice.")
     return masks if masks.shape == shape else masks.repeat(n_envs, axis=0)
 
 

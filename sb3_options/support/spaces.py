@@ -9,6 +9,8 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space, is_image_space_channels_first
 
+from sb3_options.support import checks
+
 #: One array, or one per key.
 Observation = np.ndarray | dict[str, np.ndarray]
 TensorObservation = th.Tensor | dict[str, th.Tensor]
@@ -26,6 +28,16 @@ def parts(value: Any) -> dict[str, Any]:
     if isinstance(value, tuple | spaces.Tuple):
         return {str(index): part for index, part in enumerate(value)}
     return {_ONLY_PART: value}
+
+
+def subspace(name: str, keys: Any, space: spaces.Space) -> spaces.Dict:
+    """The parts of a ``Dict`` space that the setting ``name`` lists."""
+    if not isinstance(space, spaces.Dict):
+        raise ValueError(f"{name} needs a Dict observation space, not {space}. Leave it out.")
+    if not isinstance(keys, list | tuple) or not keys:
+        raise checks.refuse(name, keys, f"a list of some of the observation's keys, {list(space.keys())}")
+    checks.check_names(f"key in {name}", keys, space.keys())
+    return spaces.Dict([(key, part) for key, part in space.items() if key in keys])
 
 
 def join(named_parts: dict[str, Any], space: spaces.Space) -> Any:
@@ -93,9 +105,18 @@ def _channels_first(space: spaces.Space) -> spaces.Space:
     return space
 
 
+def choice_sizes(space: spaces.Space) -> tuple[int, ...]:
+    """The number of alternatives in each of the choices that a discrete action consists of. A ``Box`` has none."""
+    if isinstance(space, spaces.MultiBinary):
+        return (2,) * int(spaces.flatdim(space))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return tuple(np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist())
+    return ()
+
+
 def action_size(space: spaces.Space) -> int:
-    """The number of discrete actions, or of a continuous action's dimensions."""
-    return int(spaces.flatdim(space))
+    """The number of alternatives in all of a discrete action's choices, or of a continuous action's dimensions."""
+    return sum(choice_sizes(space)) or int(spaces.flatdim(space))
 
 
 def describe_space(space: spaces.Space) -> str:
@@ -122,9 +143,9 @@ def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) ->
                 f"'{key}' is a {type(part).__name__} space, but observations must be made of Box, Discrete, MultiDiscrete "
                 "and MultiBinary. Convert it with gymnasium.wrappers.TransformObservation."
             )
-    if not isinstance(action_space, spaces.Box | spaces.Discrete):
+    if not isinstance(action_space, _SIMPLE_SPACES):
         raise ValueError(
-            f"The action space must be Box or Discrete, not {action_space}. "
+            f"The action space must be Box, Discrete, MultiDiscrete or MultiBinary, not {action_space}. "
             "Map one of those to your actions with gymnasium.wrappers.TransformAction."
         )
     if isinstance(action_space, spaces.Box) and not (action_space.is_bounded() and action_space.low.dtype.kind == "f"):

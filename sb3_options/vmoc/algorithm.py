@@ -15,8 +15,7 @@ from torch import Tensor
 from sb3_options.common import settings
 from sb3_options.common.policy import State
 from sb3_options.objectives.base import Loss, Objective, Transitions, total
-from sb3_options.objectives.perception import perceive_steps
-from sb3_options.replay.views import OptionSamples
+from sb3_options.objectives.perception import as_steps, perceive_steps, perceive_windows
 from sb3_options.skills import fixed
 from sb3_options.skills.exploration import Spell
 from sb3_options.skills.plan import Plan
@@ -24,7 +23,7 @@ from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile
 from sb3_options.vmoc import reuse
 from sb3_options.vmoc.backups import CategoricalBackup, OptionValueBackup
-from sb3_options.vmoc.buffer import OptionReplayBuffer
+from sb3_options.vmoc.buffer import OptionReplayBuffer, OptionSequenceBuffer
 from sb3_options.vmoc.learner import Learner
 from sb3_options.vmoc.paper import OBJECTIVES
 from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
@@ -34,6 +33,8 @@ from sb3_options.vmoc.statistics import track_options
 
 #: The steps that an option lasts with ``target_duration="auto"``.
 _DURATION = 8.0
+#: The steps in a window with ``sequence_length="auto"``.
+_WINDOW = 16
 #: The settings that only territories use.
 _TERRITORY_SETTINGS = (
     *("option_ent_coef", "target_option_entropy", "mi_coef", "switch_cost", "target_duration", "mi_form", "option_target"),
@@ -85,6 +86,9 @@ class VMOC(Learner):
         learnt options. They are numbered from ``n_options``.
     :param policy_delay: Update the action critic so many times for each update of the other networks. ``"auto"`` is 2 with a
         categorical critic, and 1 otherwise.
+    :param sequence_length: With memory (``rnn_type`` in ``policy_kwargs``), the steps in a replayed window; ``"auto"`` is 16.
+        A batch has ``batch_size`` steps, in as many windows as that takes.
+    :param burn_in: With memory, the steps before a window that only refresh the recurrent state.
     :param max_grad_norm: Clip the gradient's norm to this, or ``None``.
     :param compile_update: Run the losses through ``torch.compile``, and on CUDA as a CUDA graph. It is meant for a GPU.
     :param record_update: On a CPU, replay acting and the update from a recording, which is faster and changes only rounding.
@@ -106,7 +110,6 @@ class VMOC(Learner):
         "CnnPolicy": CnnOptionPolicy,
         "MultiInputPolicy": MultiInputOptionPolicy,
     }
-    _buffer_class = OptionReplayBuffer
 
     policy: MlpOptionPolicy
     replay_buffer: OptionReplayBuffer
@@ -119,6 +122,8 @@ class VMOC(Learner):
     mi_form: str
     option_target: str
     freeze_options: bool | list[int]
+    sequence_length: int | str
+    burn_in: int
     fixed_options: list[fixed.FixedOption]
 
     _skill_training: SkillTraining | None
@@ -157,6 +162,8 @@ class VMOC(Learner):
         freeze_options: Annotated[bool | list[int], _which_options] = False,
         fixed_options: Annotated[list[Any] | None, fixed.as_functions, settings.FIXED, settings.FOR_POLICY] = None,
         policy_delay: Annotated[int | str, checks.auto_or(checks.whole(1))] = "auto",
+        sequence_length: Annotated[int | str, checks.auto_or(settings.window_length)] = "auto",
+        burn_in: Annotated[int, settings.burn_in] = 0,
         max_grad_norm: settings.GradientNorm = None,
         compile_update: settings.Switch = False,
         record_update: settings.Switch = True,
@@ -184,6 +191,8 @@ class VMOC(Learner):
             raise ValueError(f"target_entropy={self.target_entropy} has no effect with freeze_options=True. Leave it out.")
         if not isinstance(self.target_option_entropy, str):
             checks.number(0, math.log(self.n_options))("target_option_entropy", self.target_option_entropy)
+        if not self._has_memory() and (self.burn_in or self.sequence_length != "auto"):
+            raise ValueError("sequence_length and burn_in have no effect without memory. Give policy_kwargs an rnn_type.")
         has_territories = self._policy_arguments().get("option_type") == "territories"
         if not has_territories and (unused := self._territory_settings()):
             raise ValueError(
@@ -200,10 +209,27 @@ class VMOC(Learner):
     def _policy_arguments(self) -> dict[str, Any]:
         arguments = super()._policy_arguments()
         net_arch = arguments.get("net_arch")
-        asked_for = self._territory_settings() or (isinstance(net_arch, dict) and "option_pi" in net_arch)
+        asked_for = (
+            self._territory_settings() or arguments.get("rnn_type") or (isinstance(net_arch, dict) and "option_pi" in net_arch)
+        )
         if arguments.get("option_type", "auto") == "auto" and asked_for:
             arguments["option_type"] = "territories"
         return arguments
+
+    def _has_memory(self) -> bool:
+        return bool(self._policy_arguments().get("rnn_type"))
+
+    def _buffer_class(self) -> type[OptionReplayBuffer]:
+        return OptionSequenceBuffer if self._has_memory() else OptionReplayBuffer
+
+    def _buffer_arguments(self) -> dict[str, Any]:
+        if self.policy.belief is None:
+            return super()._buffer_arguments()
+        windows = {"sequence_length": self._window_length(), "burn_in": self.burn_in}
+        return super()._buffer_arguments() | windows | {"state_size": self.policy.belief.memory.state_size}
+
+    def _window_length(self) -> int:
+        return _WINDOW if isinstance(self.sequence_length, str) else self.sequence_length
 
     def _frozen_options(self) -> list[int]:
         frozen = self.freeze_options
@@ -266,6 +292,8 @@ class VMOC(Learner):
             samples, updates = training.prepare_update(batch_size)
             return samples, self._policy_is_due(updates)
         has_territories = self.mi_form == "information" and self.mi_coef != 0 and controller.n_options > 1
+        if self.policy.belief is not None:
+            batch_size = math.ceil(batch_size / self._window_length())
         samples = (buffer.sample_with_recent if has_territories else buffer.sample)(batch_size, self._replay_normalizer)
         self._update_observation_statistics(samples, self._n_updates)
         if controller.n_options > 1:
@@ -283,7 +311,9 @@ class VMOC(Learner):
         of_task = [] if samples.task is None else [Loss(*super()._losses(samples.task, with_delayed))]
         return total([*of_task, training.chooser_loss(samples)])
 
-    def _perceive(self, samples: OptionSamples) -> Transitions:
+    def _perceive(self, samples: Any) -> Transitions:
+        if self.policy.belief is not None:
+            return as_steps(perceive_windows(self.policy.encoder, self.policy.belief, samples))
         if self._skill_training is not None:
             # Option 0 learns from every step, whichever option took it.
             own = th.zeros_like(samples.options)
@@ -347,6 +377,11 @@ class VMOC(Learner):
         reuse.load_options(self, source)
         return self
 
-    def option_values(self, observation: Any) -> np.ndarray:
-        """Each option's soft value, in units of return: (options,), or (envs, options) for a batch."""
-        return self.policy.option_values(observation)
+    def option_values(
+        self, observation: Any, state: State | None = None, episode_start: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Each option's soft value, in units of return: (options,), or (envs, options) for a batch.
+
+        The arguments are those that ``predict`` would get at this step, with any privileged keys.
+        """
+        return self.policy.option_values(observation, state, episode_start)

@@ -3,6 +3,7 @@
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_options.recurrent.buffer import SequenceReplayBuffer
 from sb3_options.replay import samplers
 from sb3_options.replay.carried import WithOptions
 from sb3_options.replay.views import OptionSamples, read_steps
@@ -19,3 +20,7 @@ class OptionReplayBuffer(WithOptions):
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> OptionSamples:  # type: ignore[override]
         return read_steps(self, batch_inds, samplers.random_envs(self, batch_inds), env)
+
+
+class OptionSequenceBuffer(SequenceReplayBuffer, OptionReplayBuffer):  # type: ignore[misc]
+    """For options with memory: hands out windows, with each step's options. ``batch_size`` counts windows."""

@@ -2,13 +2,16 @@
 
 from typing import Any
 
+import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import FloatSchedule, update_learning_rate
 
 from sb3_options.common.algorithm import StatefulAlgorithm
 from sb3_options.networks.option_controller import CategoricalOptionController
 from sb3_options.replay.returns import LONGEST_RETURN, largest_return, terminating_share
-from sb3_options.replay.views import OptionSamples
+from sb3_options.replay.samplers import random_envs
+from sb3_options.replay.views import OptionSamples, SequenceSamples
+from sb3_options.support.spaces import map_parts
 from sb3_options.vmoc.policies import MlpOptionPolicy
 
 #: Observation statistics move slowly, so one batch in this many is enough for them.
@@ -20,6 +23,8 @@ _SURVEY_INTERVAL = 100
 #: ``n_steps="auto"`` where episodes mostly end by the task's own rule. Longer returns bring the news of an ending back
 #: sooner. Where there is none, they only add the noise of older policies.
 _STEPS_BEFORE_ENDINGS = 3
+#: The relabelled steps in which a survey looks for the largest reward.
+_RELABELLED_STEPS = 1024
 
 
 class Learner(StatefulAlgorithm):
@@ -58,9 +63,12 @@ class Learner(StatefulAlgorithm):
         """Whether a learner's next update includes its policy."""
         return updates % (1 + self._categorical if isinstance(self.policy_delay, str) else self.policy_delay) == 0
 
-    def _update_observation_statistics(self, samples: OptionSamples, updates: int) -> None:
+    def _update_observation_statistics(self, samples: OptionSamples | SequenceSamples, updates: int) -> None:
         if updates % _NORMALIZER_INTERVAL == 0 and self._normalizes_observations() and not self.policy.upkeep.frozen:
-            self.policy.encoder.preprocessor.update(samples.observations, weight=_NORMALIZER_INTERVAL)
+            frames, mask = samples.observations, None
+            if isinstance(samples, SequenceSamples):
+                frames, mask = map_parts(lambda part: part[: len(samples.mask)].flatten(0, 1), frames), samples.mask.flatten()
+            self.policy.encoder.update_statistics(frames, mask, _NORMALIZER_INTERVAL)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_survey_is_due"]
@@ -79,9 +87,19 @@ class Learner(StatefulAlgorithm):
         self._survey_is_due = False
         if isinstance(controller, CategoricalOptionController):
             bonus = controller.largest_bonus() / max(1 - self.gamma, 1 / LONGEST_RETURN)
-            largest = largest_return(buffer, self._replay_normalizer) + bonus
+            largest = self._largest_return() + bonus
             # A sudden change of unit would spoil the values that the critic has, so it shrinks slowly.
             controller.largest_return.fill_(max(largest, 0.99 * float(controller.largest_return)))
-            self._automatic_steps = _STEPS_BEFORE_ENDINGS if terminating_share(buffer) > 0.5 else 1
+            self._automatic_steps = _STEPS_BEFORE_ENDINGS if terminating_share(buffer) > 0.5 and not buffer.hindsight else 1
             buffer.n_steps = self._horizon()
         return True
+
+    def _largest_return(self) -> float:
+        buffer, normalizer = self.replay_buffer, self._replay_normalizer
+        if buffer.hindsight is None:
+            return largest_return(buffer, normalizer)
+        # No stored episode shows what relabelled goals pay, and the agent may stay at one for ever.
+        rows = np.random.randint(buffer.size(), size=_RELABELLED_STEPS)
+        envs = random_envs(buffer, rows)
+        rewards = buffer.read_returns(rows, envs, np.ones_like(rows), normalizer, buffer.hindsight.draw(buffer, rows, envs))[0]
+        return float(abs(rewards).max()) / max(1 - self.gamma, 1 / LONGEST_RETURN)

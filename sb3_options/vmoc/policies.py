@@ -11,6 +11,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
 
 from sb3_options.common.policy import State, StatefulPolicy, TensorState
+from sb3_options.networks.beliefs import Belief
 from sb3_options.networks.option_controller import CategoricalOptionController, OptionController
 from sb3_options.networks.option_heads import NO_OPTION
 from sb3_options.skills import fixed
@@ -18,10 +19,11 @@ from sb3_options.skills.objectives import LARGEST_RETURN
 from sb3_options.skills.repertoire import Chooser, Skills
 from sb3_options.skills.space import N_DIMENSIONS, SkillSpace
 from sb3_options.support import checks
-from sb3_options.support.spaces import ObservationLayout, TensorObservation, join, parts
+from sb3_options.support.spaces import ObservationLayout, TensorObservation, join, map_parts, parts, subspace
 
 _DEFAULT_ARCHITECTURE = {"pi": [256, 256], "qf": [256, 256], "option_pi": [64, 64], "option_qf": [128, 128]}
 _CATEGORICAL_ARCHITECTURE = {"pi": [128, 128], "qf": [128, 128, 128]}
+_HIDDEN_SIZE = 64
 
 
 def _choose_critic(critic_type: str, action_space: spaces.Space, layer_norm: Any) -> str:
@@ -47,6 +49,9 @@ class MlpOptionPolicy(StatefulPolicy):
         With ``"territories"``, all learn the task, each in its own states. VMOC makes ``"auto"`` the first, unless it is
         given an argument that only the second uses.
     :param option_keys: The keys of a ``Dict`` observation that the skills see. By default all.
+    :param rnn_type: ``"gru"`` or ``"lstm"`` gives the options a memory, which the critics train. They then have territories,
+        one features extractor serves all, and the state goes on with the recurrent state and the previous action.
+    :param hidden_size: The memory's size; by default 64.
     :param kwargs: See :class:`~sb3_options.common.policy.StatefulPolicy`. VMOC passes the remaining arguments itself.
     """
 
@@ -72,6 +77,8 @@ class MlpOptionPolicy(StatefulPolicy):
         option_type: str = "auto",
         option_keys: list[str] | None = None,
         fixed_options: list[fixed.FixedOption] | None = None,
+        rnn_type: str | None = None,
+        hidden_size: int | None = None,
         **kwargs: Any,
     ) -> None:
         self.critic_type = _choose_critic(critic_type, action_space, kwargs.get("layer_norm", True))
@@ -85,6 +92,12 @@ class MlpOptionPolicy(StatefulPolicy):
         self.n_choices = n_options + len(self.fixed_options)
         self.option_type = checks.choice("auto", "skills", "territories")("option_type", option_type).replace("auto", "skills")
         self.option_keys = option_keys
+        self.rnn_type = checks.optional(checks.choice("gru", "lstm"))("rnn_type", rnn_type)
+        self.hidden_size = checks.optional(checks.width)("hidden_size", hidden_size)
+        if rnn_type is None and hidden_size is not None:
+            raise ValueError("hidden_size has no effect without memory. Set rnn_type='gru', or leave it out.")
+        if rnn_type is not None and self.option_type == "skills":
+            raise ValueError("Skills act on observations, so options with memory need option_type='territories'.")
         has_skills = self.option_type == "skills" and n_options > 1
         if (self.fixed_options and self.option_type != "skills") or (option_keys is not None and not has_skills):
             raise ValueError("fixed_options needs option_type='skills', and option_keys needs skills: n_options above 1 too.")
@@ -94,41 +107,42 @@ class MlpOptionPolicy(StatefulPolicy):
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     def _build_parts(self) -> None:
-        self.encoder.add_critic_extractor(self.share_features_extractor)
         self.skills = self.chooser = None
-        if self.option_type == "territories" or self.n_choices == 1:
-            self.controller = self._make_controller(self.encoder.size, self.n_options, self.ent_coef)
+        if self.rnn_type is not None:
+            self.belief = Belief(
+                self.encoder.size, self.head, self.hidden_size or _HIDDEN_SIZE, self.rnn_type, True, self.activation_fn
+            )
+            self.controller = self._make_controller(self.belief.size, self.n_options)
             return
-        self.controller = self._make_controller(self.encoder.size, 1, self.ent_coef)
+        self.encoder.add_critic_extractor(self.share_features_extractor)
+        if self.option_type == "territories" or self.n_choices == 1:
+            self.controller = self._make_controller(self.encoder.size, self.n_options)
+            return
+        self.controller = self._make_controller(self.encoder.size, 1)
         # Where the skills stay idle, the run is then the very one that a single option gives with this seed.
         with th.random.fork_rng(devices=[]):
             self._build_skills()
 
     def _build_skills(self) -> None:
         space = SkillSpace(ObservationLayout(self.option_space()))
-        # The skills' rewards are not in the task's units, so their temperature is always tuned.
-        self.skills = Skills(space, self._make_controller(space.size + N_DIMENSIONS, 1, "auto"), self.n_options)
+        self.skills = Skills(space, self._make_controller(space.size + N_DIMENSIONS, 1, for_task=False), self.n_options)
         self.chooser = Chooser(self.encoder.size, self.n_choices, self._layers())
         if isinstance(self.skills.learner, CategoricalOptionController):
             self.skills.learner.largest_return.fill_(LARGEST_RETURN)
 
-    def _make_controller(self, n_features: int, n_options: int, ent_coef: float | str) -> OptionController:
-        others = {name: getattr(self, name) for name in ("option_ent_coef", "mi_coef", "switch_cost")}
+    def _make_controller(self, n_features: int, n_options: int, for_task: bool = True) -> OptionController:
+        coefficients = {name: getattr(self, name) for name in ("ent_coef", "option_ent_coef", "mi_coef", "switch_cost")}
+        layers = self._layers()
+        if not for_task:
+            # The skills' rewards are not in the task's units, and owe nothing to privileged keys.
+            coefficients["ent_coef"], layers = "auto", layers._replace(n_privileged=0)
         controller_class = CategoricalOptionController if self.critic_type == "categorical" else OptionController
-        return controller_class(
-            n_features, self.head, self._layers(), n_options, self.embedding_dim, ent_coef=ent_coef, **others
-        )
+        return controller_class(n_features, self.head, layers, n_options, self.embedding_dim, **coefficients)
 
     def option_space(self) -> spaces.Space:
         """What the skills see of an observation."""
-        if self.option_keys is None:
-            return self.observation_space
-        if not isinstance(self.observation_space, spaces.Dict):
-            raise ValueError(f"option_keys needs a Dict observation space, not {self.observation_space}. Leave it out.")
-        if not isinstance(self.option_keys, list | tuple) or not self.option_keys:
-            raise checks.refuse("option_keys", self.option_keys, "a list of the observation's keys, such as ['observation']")
-        checks.check_names("key in option_keys", self.option_keys, self.observation_space.keys())
-        return spaces.Dict([(key, part) for key, part in self.observation_space.items() if key in self.option_keys])
+        seen = self.acting_layout.space
+        return seen if self.option_keys is None else subspace("option_keys", self.option_keys, seen)
 
     def step(  # type: ignore[override]
         self,
@@ -160,15 +174,15 @@ class MlpOptionPolicy(StatefulPolicy):
         self, actions: np.ndarray, observation: Any, state: State, action_masks: np.ndarray | None
     ) -> np.ndarray:
         for env in np.flatnonzero(state[0] >= self.n_options) if self.fixed_options else ():
-            batch, vectorized = parts(observation), self.layout.batch(observation)[1]
+            batch, vectorized = parts(observation), self.obs_to_tensor(observation)[1]
             own = join({key: part[env] for key, part in batch.items()}, self.observation_space) if vectorized else observation
             mask = None if action_masks is None else action_masks[env]
-            actions[env] = fixed.run(self.fixed_options, state[0][env] - self.n_options, own, self.action_space, mask)
+            actions[env] = fixed.run(self.fixed_options, state[0][env] - self.n_options, own, self.head, mask)
         return actions
 
     def _controller_state(self) -> dict[str, Tensor]:
         """The parameters and statistics that decide what the controller's options do: with skills, option 0."""
-        owners = ("embeddings", "actor", "features_extractor", "preprocessor", "temperature")
+        owners = ("embeddings", "actor", "features_extractor", "preprocessor", "temperature", "embedding", "memory")
         state = self.state_dict(keep_vars=True)
         return {name: value for name, value in state.items() if name.partition(".")[2].partition(".")[0] in owners}
 
@@ -200,7 +214,7 @@ class MlpOptionPolicy(StatefulPolicy):
             n_envs = len(next(iter(parts(self.obs_to_tensor(observation)[0]).values())))
             if len(options) not in (1, n_envs):
                 raise ValueError(f"option has {len(options)} entries. Give one, or one per env: {n_envs}.")
-        if state is not None and len(state) == 1:
+        if state is not None and len(state) > 0:
             self._check_options("state[0]", state[0], NO_OPTION)
         return self._predict_with(observation, state, episode_start, deterministic, action_masks, options=options)
 
@@ -211,10 +225,18 @@ class MlpOptionPolicy(StatefulPolicy):
         return options.astype(np.int64)
 
     @th.no_grad()
-    def option_values(self, observation: Any) -> np.ndarray:
-        """Each option's soft value, in units of return: (options,), or (envs, options) for a batch."""
-        tensors, _, vectorized = self._inputs(observation, None, None)
-        features, actor_features = self.encoder.critic_extractor(self.encoder.preprocessor(tensors)), self.encoder(tensors)
+    def option_values(
+        self, observation: Any, state: State | None = None, episode_start: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Each option's soft value, in units of return: (options,), or (envs, options) for a batch.
+
+        The arguments are those that ``predict`` would get at this step, with any privileged keys.
+        """
+        tensors, tensor_state, vectorized = self._inputs(observation, state, episode_start)
+        features = actor_features = self.perceive(tensors, tensor_state)[0]
+        if self.belief is None:
+            features = self.encoder.critic_extractor(self.encoder.preprocessor(tensors))
+        features = self.encoder.for_critics(features, map_parts(self.to_tensor, self.layout.batch(observation)[0]))
         if self.chooser is None:
             values = self.controller.soft_option_values(features, actor_features) * self.controller.value_unit()
         elif self.chooser.is_active:

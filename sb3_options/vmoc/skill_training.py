@@ -9,7 +9,6 @@ from sb3_options.networks.option_heads import NO_OPTION
 from sb3_options.objectives.base import Loss, total
 from sb3_options.objectives.perception import perceive_steps
 from sb3_options.replay import samplers
-from sb3_options.replay.returns import largest_return
 from sb3_options.replay.views import OptionSamples, read_steps, read_stretches
 from sb3_options.skills.exploration import Spell
 from sb3_options.skills.objectives import ChooserBackup, as_skill_transitions
@@ -20,8 +19,10 @@ if TYPE_CHECKING:
 
 #: The most steps of one option that the chooser's targets sum.
 _STRETCH = 10
-#: The steps that the skill space is fitted to, and how many batches they count for in its statistics.
-_FITTED_STEPS, _FIT_WEIGHT = 4096, 100
+#: The skill space is fitted to about this many numbers, from so many steps at least and at most.
+_FITTED_ENTRIES, _FITTED_STEPS = 1 << 23, (512, 4096)
+#: The batches that a fit counts for in the space's statistics.
+_FIT_WEIGHT = 100
 
 
 class SkillSteps(NamedTuple):
@@ -60,7 +61,7 @@ class SkillTraining:
         """The last arguments of the policy's ``step``: for each env a random option that is being held, or the chooser's."""
         model = self.model
         assert model._last_state is not None
-        if not (warming_up or model._plan.longest_episode) and model.replay_buffer.size():
+        if not (warming_up or model._plan.longest_episode or model._plan.is_plentiful) and model.replay_buffer.size():
             self.survey()
         if warming_up or not self.uses_options:
             return None, True
@@ -74,15 +75,18 @@ class SkillTraining:
     def survey(self) -> None:
         """Bring the plan, the chooser's unit and the skill space up to date with the replay buffer."""
         model, plan, buffer = self.model, self.model._plan, self.model.replay_buffer
+        # Relabelled goals are feedback enough.
+        plan.is_plentiful |= buffer.hindsight is not None
         if self.uses_options:
             plan.survey(buffer, not model._ignores_rewards)
         self.chooser.is_active.fill_(self.uses_options and plan.eventful_episodes > 0)
         if not self.uses_options:
             return
         largest = self.chooser.largest_return
-        largest.fill_(max(largest_return(buffer, model._replay_normalizer), 0.99 * float(largest)))
+        largest.fill_(max(model._largest_return(), 0.99 * float(largest)))
         if self.space_learns and len(self.learning_skills):
-            steps = self._single_steps(_FITTED_STEPS)
+            entries = max(self.skills.space.size, buffer.row_bytes // buffer.n_envs)
+            steps = self._single_steps(int(np.clip(_FITTED_ENTRIES // entries, *_FITTED_STEPS)))
             self.skills.space.fit(steps.observations, steps.next_observations, _FIT_WEIGHT)
 
     def _single_steps(self, batch_size: int) -> OptionSamples:

@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 from typing import Any, ClassVar
+from urllib.parse import quote
 
 import optuna
 import rl_zoo3
@@ -17,6 +18,7 @@ from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.utils import configure_logger
 
 import zoo_plugin
 from sb3_options.checkpoint import store
@@ -46,6 +48,7 @@ class _Manager(ExperimentManager):
 
     folder: ClassVar[RunFolder]
     run: ClassVar[Run]
+    is_resuming: bool
 
     def locate_run(self, hyperparams: dict[str, Any]) -> resuming.Location:
         checkpoint = dict(resuming.checkpoint_arguments(hyperparams.get("callback")) or {})
@@ -77,6 +80,13 @@ class _Manager(ExperimentManager):
             self.eval_freq = max(self.n_timesteps // _EVALUATIONS, 1)
         super().create_callbacks()
         self.callbacks.append(_ReportProgress(self.folder))
+
+    def learn(self, model: Any) -> None:
+        if self.tensorboard_log is not None:
+            # The zoo passes no name, and SB3 would number an algorithm's runs in the order in which they start.
+            name = quote(f"{self.run.name}_seed{self.run.seed}", safe="")
+            model.set_logger(configure_logger(self.verbose, self.tensorboard_log, name, not self.is_resuming))
+        super().learn(model)
 
     def hyperparameters_optimization(self) -> None:
         storage: Any = self.storage
