@@ -93,7 +93,7 @@ class MlpOptionPolicy(StatefulPolicy):
         self.option_type = checks.choice("auto", "skills", "territories")("option_type", option_type).replace("auto", "skills")
         self.option_keys = option_keys
         self.rnn_type = checks.optional(checks.choice("gru", "lstm"))("rnn_type", rnn_type)
-        self.hidden_size = checks.optional(checks.width)("hidden_size", hidden_size)
+        self.hidden_size = rnn_type and checks.width("hidden_size", _HIDDEN_SIZE if hidden_size is None else hidden_size)
         if rnn_type is None and hidden_size is not None:
             raise ValueError("hidden_size has no effect without memory. Set rnn_type='gru', or leave it out.")
         if rnn_type is not None and self.option_type == "skills":
@@ -108,10 +108,8 @@ class MlpOptionPolicy(StatefulPolicy):
 
     def _build_parts(self) -> None:
         self.skills = self.chooser = None
-        if self.rnn_type is not None:
-            self.belief = Belief(
-                self.encoder.size, self.head, self.hidden_size or _HIDDEN_SIZE, self.rnn_type, True, self.activation_fn
-            )
+        if isinstance(self.hidden_size, int):
+            self.belief = Belief(self.encoder.size, self.head, self.hidden_size, self.rnn_type, True, self.activation_fn)
             self.controller = self._make_controller(self.belief.size, self.n_options)
             return
         self.encoder.add_critic_extractor(self.share_features_extractor)
