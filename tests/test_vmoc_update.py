@@ -113,9 +113,16 @@ def test_a_replayed_action_far_in_the_tail_has_a_bounded_target(action, log_dens
     batch = model._perceive(model.replay_buffer.sample(1)._replace(actions=th.full((1, 2), action), options=tensor([0])))
     # Narrow options, of which only the first is centred on 0. Unfloored, its log-density of the action 0.9 is -867.
     model.policy.controller.action_outputs = lambda _: tensor([[[mean, mean, -3.0, -3.0] for mean in (0.0, 0.5, 0.5, 0.5)]])
-    error = model._objectives[1](batch).metrics["option_critic_loss"].sqrt() * UNIT
+    error = model._objectives[-1](batch).metrics["option_critic_loss"].sqrt() * UNIT
     f = -math.log(1 + 3 * math.exp(-6 - log_density)) if mi_form == "posterior" else 0
     assert error.item() == approx(abs(-0.5 * log_density + 2.0 * f), rel=1e-4)
+
+
+def test_a_backup_that_shares_the_objective_s_passes_gives_the_same_loss():
+    policy, backup, objective, batch = update()
+    randomize(policy)
+    objective.backup = backup
+    assert objective(batch).metrics["critic_loss"].item() == approx(backup(batch).value.item())
 
 
 def test_the_option_policy_moves_toward_the_better_option():
@@ -132,7 +139,7 @@ def test_a_continuous_action_s_soft_value_is_a_twin_s_plus_the_entropy_bonus(siz
     policy, batch, rows = model.policy, model._perceive(model.replay_buffer.sample(size)), th.arange(size)
     randomize(policy, 0.1)
     options = rows % 4
-    actions = model._objectives[1].draw_actions(batch, options, Coefficients(tensor(0.03), None, None, None))
+    actions = model._objectives[-1].draw_actions(batch, options, Coefficients(tensor(0.03), None, None, None))
     mean, log_std = policy.controller.action_outputs(batch.features)[rows, options].chunk(2, dim=-1)
     bonus = -0.03 * TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform()).log_prob(actions.draw.actions).sum(
         -1

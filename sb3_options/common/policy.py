@@ -267,7 +267,7 @@ class StatefulPolicy(BasePolicy):
 
     def to_env_actions(self, actions: np.ndarray) -> np.ndarray:
         """Turn a batch of actions from :meth:`step` into what the env takes."""
-        return self.head.to_env(th.from_numpy(actions)).numpy()
+        return self.head.to_env_array(actions)
 
     def forward(self, observation: TensorObservation, deterministic: bool = False) -> Tensor:
         """The actions at an episode's first step, as :meth:`step` returns them."""

@@ -4,14 +4,15 @@ from functools import partial
 from typing import Any
 
 import torch as th
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import Tensor, nn
 
 from sb3_options.common import migrations
 from sb3_options.networks.coefficient import Coefficient
 from sb3_options.networks.normalization import RewardScale
 
-#: Torch's modules that act alike in training and evaluation. Ours do too.
-_MODE_FREE = (nn.Linear, nn.LayerNorm, nn.ReLU, nn.Sequential, nn.ModuleList, nn.Flatten)
+#: Torch's and SB3's modules that act alike in training and evaluation. Ours do too.
+_MODE_FREE = (nn.Linear, nn.LayerNorm, nn.ReLU, nn.Sequential, nn.ModuleList, nn.Flatten, FlattenExtractor)
 
 
 def _target_pairs(policy: nn.Module) -> list[tuple[nn.Module, nn.Module]]:

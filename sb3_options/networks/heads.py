@@ -74,6 +74,9 @@ class ActionHead(ABC):
     def to_env(self, actions: Tensor) -> Tensor:
         """A batch of actions as the env takes them."""
 
+    def to_env_array(self, actions: np.ndarray) -> np.ndarray:
+        return self.to_env(th.from_numpy(actions)).numpy()
+
     @abstractmethod
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         """Undo :meth:`to_env`. Raise ``ValueError`` for what is no batch of the space's actions."""
@@ -220,6 +223,11 @@ class BoxHead(ActionHead):
     def to_env(self, actions: Tensor) -> Tensor:
         low, high = self._bounds
         return (low + 0.5 * (actions.reshape(-1, *low.shape) + 1) * (high - low)).clamp(low, high).to(low.dtype)
+
+    def to_env_array(self, actions: np.ndarray) -> np.ndarray:
+        # It runs at every step, and NumPy starts sooner than torch.
+        low, high = self.space.low, self.space.high
+        return np.minimum(low + 0.5 * (actions.reshape(-1, *low.shape) + 1) * (high - low), high).astype(low.dtype)
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
         """An action beyond the bounds is clipped, as SB3's agents clip theirs."""

@@ -14,6 +14,11 @@ from sb3_options.networks.layers import Ensemble, Trunk
 NO_OPTION = -1
 
 
+def log_softmax(logits: Tensor) -> Tensor:
+    """Over the last axis. Torch's own would put the batch first in memory."""
+    return logits.movedim(0, -1).log_softmax(-2).movedim(-1, 0)
+
+
 def of_option(values: Tensor, options: Tensor) -> Tensor:
     """Each row's entry for its option: (batch, options, size) and (batch,) to (batch, size)."""
     if values.shape[1] == 1:
@@ -102,6 +107,6 @@ class OptionCritic(nn.Module):
         with th.no_grad():
             lowest = values.detach()
             for shift in range(1, twins):
-                by_another = self.values(inputs.roll(shift, 0), options.roll(shift, 0)).squeeze(-1)
-                lowest = th.minimum(lowest, by_another.roll(-shift, 0))
+                by_another = pick(self(inputs.roll(shift, 0)).squeeze(2).roll(-shift, 0), options)
+                lowest = th.minimum(lowest, by_another)
         return values.T.flatten(), lowest.T.flatten()

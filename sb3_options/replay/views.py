@@ -67,7 +67,7 @@ def read_steps(
 ) -> OptionSamples:
     """The transitions at the given rows, each with the rewards of up to ``n_steps`` steps; by default the ring's."""
     n_steps = n_steps or ring.n_steps
-    return _read_spans(ring, rows, envs, np.full(len(rows), n_steps), n_steps, normalizer)
+    return _read_spans(ring, rows, envs, n_steps, n_steps, normalizer)
 
 
 def read_stretches(
@@ -79,7 +79,12 @@ def read_stretches(
 
 
 def _read_spans(
-    ring: WithOptions, rows: np.ndarray, envs: np.ndarray, limits: np.ndarray, n_steps: int, normalizer: VecNormalize | None
+    ring: WithOptions,
+    rows: np.ndarray,
+    envs: np.ndarray,
+    limits: np.ndarray | int,
+    n_steps: int,
+    normalizer: VecNormalize | None,
 ) -> OptionSamples:
     lengths = ring.steps_ahead(rows, envs, n_steps + 1)
     horizons = np.minimum(lengths, limits)

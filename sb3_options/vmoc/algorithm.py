@@ -22,12 +22,11 @@ from sb3_options.skills.plan import Plan
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile
 from sb3_options.vmoc import reuse
-from sb3_options.vmoc.backups import CategoricalBackup, OptionValueBackup
+from sb3_options.vmoc.assembly import entropy_target, single_option_objectives, with_backup
 from sb3_options.vmoc.buffer import OptionReplayBuffer, OptionSequenceBuffer
 from sb3_options.vmoc.learner import Learner
 from sb3_options.vmoc.paper import OBJECTIVES
 from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
-from sb3_options.vmoc.single import entropy_target, single_option_objectives
 from sb3_options.vmoc.skill_training import ChooserSteps, SkillSteps, SkillTraining
 from sb3_options.vmoc.statistics import track_options
 
@@ -263,11 +262,9 @@ class VMOC(Learner):
         controller = self.policy.controller
         self._skill_training = None if self.policy.skills is None else SkillTraining(self)
         if controller.n_options == 1 and not self._territory_settings():
-            return single_option_objectives(controller, self.target_entropy)
+            return single_option_objectives(controller, self.target_entropy, self._delay())
         targets = (entropy_target(controller, self.target_entropy), self.target_option_entropy, self._target_switch_rate())
-        objective = OBJECTIVES[self.mi_form, self.option_target](controller, *targets)
-        backup = CategoricalBackup(controller) if self._categorical else OptionValueBackup(controller, objective.merge_twins)
-        return [backup, objective]
+        return with_backup(OBJECTIVES[self.mi_form, self.option_target](controller, *targets), self._delay())
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         if self._frozen_options() and not (self._n_updates or self._plan.was_loaded):
@@ -290,7 +287,7 @@ class VMOC(Learner):
             training.survey()
         if training is not None and training.uses_options and buffer.size():
             samples, updates = training.prepare_update(batch_size)
-            return samples, self._policy_is_due(updates)
+            return samples, updates % self._delay() == 0
         has_territories = self.mi_form == "information" and self.mi_coef != 0 and controller.n_options > 1
         if self.policy.belief is not None:
             batch_size = math.ceil(batch_size / self._window_length())
@@ -300,7 +297,7 @@ class VMOC(Learner):
             # A floor under the shares bounds the bonus for an option that has fallen out of use.
             controller.usage.copy_(th.from_numpy(0.99 * self._option_usage + 0.01 / self.n_options))
             controller.switch_rate.fill_(self._switch_rate)
-        return samples, self._policy_is_due(self._n_updates)
+        return samples, self._n_updates % self._delay() == 0
 
     def _losses(self, samples: Any, with_delayed: bool = True) -> tuple[Tensor, dict[str, Tensor]]:
         training = self._skill_training

@@ -9,7 +9,7 @@ from torch import Tensor
 from sb3_options.networks.categorical import BOUND
 from sb3_options.networks.distributions import choose, pick
 from sb3_options.networks.option_controller import OptionController
-from sb3_options.networks.option_heads import of_option
+from sb3_options.networks.option_heads import log_softmax, of_option
 from sb3_options.objectives.base import Loss, Objective, Transitions
 from sb3_options.objectives.losses import categorical_loss, project_onto_atoms, td_targets, twin_loss
 from sb3_options.vmoc import losses
@@ -33,14 +33,19 @@ class OptionValueBackup(Objective):
     merge_twins: Callable[[Tensor], Tensor]
 
     def __call__(self, batch: Transitions) -> Loss:
-        controller, head, unit = self.controller, self.controller.head, self.controller.value_unit()
         with th.no_grad():
-            next_values = losses.soft_state_values(
-                controller.option_logits(batch.next_actor_features).log_softmax(-1),
-                self.merge_twins(controller.option_values(batch.next_features, target=True)),
-                controller.option_temperature(controller.reward_scale()) / unit,
-                _costs_in_values(controller, unit),
-            )[:, :-1]
+            log_probs = log_softmax(self.controller.option_logits(batch.next_actor_features))
+            option_values = self.merge_twins(self.controller.option_values(batch.next_features, target=True))
+        return self.given(batch, log_probs, option_values)
+
+    def given(self, batch: Transitions, next_log_probs: Tensor, next_option_values: Tensor) -> Loss:
+        """The loss, from the option policy and the target option values at the next states."""
+        controller, head, unit = self.controller, self.controller.head, self.controller.value_unit()
+        temperature, costs = (
+            controller.option_temperature(controller.reward_scale()) / unit,
+            _costs_in_values(controller, unit),
+        )
+        next_values = losses.soft_state_values(next_log_probs, next_option_values, temperature, costs)[:, :-1]
         inputs, rewards = head.critic_inputs(batch.features, batch.actions), batch.rewards / unit
         if batch.last_options is None:
             # One step's reward and next state do not depend on the option that chose the action, so it teaches all options.

@@ -59,9 +59,8 @@ class Learner(StatefulAlgorithm):
     def _horizon(self) -> int:
         return self._automatic_steps if isinstance(self.n_steps, str) else self.n_steps
 
-    def _policy_is_due(self, updates: int) -> bool:
-        """Whether a learner's next update includes its policy."""
-        return updates % (1 + self._categorical if isinstance(self.policy_delay, str) else self.policy_delay) == 0
+    def _delay(self) -> int:
+        return 1 + self._categorical if isinstance(self.policy_delay, str) else self.policy_delay
 
     def _update_observation_statistics(self, samples: OptionSamples | SequenceSamples, updates: int) -> None:
         if updates % _NORMALIZER_INTERVAL == 0 and self._normalizes_observations() and not self.policy.upkeep.frozen:

@@ -8,6 +8,7 @@ import torch as th
 from torch import Tensor
 
 from sb3_options.networks.distributions import pick
+from sb3_options.networks.option_heads import log_softmax
 
 
 def switch_costs(n_options: int, cost: Tensor) -> Tensor:
@@ -53,15 +54,16 @@ def information_bonus(in_state: Tensor, n_recent: int, usage: Tensor) -> Tensor:
 
 def best_option_policy(option_values: Tensor, temperature: Tensor, costs: Tensor) -> Tensor:
     """The option policy that maximises :func:`soft_state_values`, from (batch, options)."""
-    net_values = option_values[:, None] - costs
+    # The batch goes last in memory, where the option policy has it.
+    net_values = option_values.T.contiguous().T[:, None] - costs
     advantages = (net_values - net_values.amax(-1, keepdim=True)).div_(temperature.clamp(min=1e-12))
     # The floor keeps probabilities out of the denormal range, in which processors are slow.
-    return advantages.clamp_(min=-30.0).softmax(-1)
+    return log_softmax(advantages.clamp_(min=-30.0)).exp()
 
 
 def cross_entropy(option_log_probs: Tensor, option_probs: Tensor, weights: Tensor) -> Tensor:
     """The mean cross-entropy of two option policies, with ``weights`` (batch, options + 1) over previous options."""
-    return (option_log_probs * (option_probs * weights[..., None])).sum() / -len(weights)
+    return (option_log_probs * (option_probs * weights.T.contiguous().T[..., None])).sum() / -len(weights)
 
 
 def option_log_posterior(action_log_probs: Tensor, options: Tensor) -> Tensor:

@@ -10,11 +10,12 @@ from torch.nn import functional as F
 
 from sb3_options.networks.distributions import Draw, choose, pick
 from sb3_options.networks.option_controller import OptionController
-from sb3_options.networks.option_heads import of_option
-from sb3_options.objectives.base import Loss, Objective, Transitions
+from sb3_options.networks.option_heads import log_softmax, of_option
+from sb3_options.objectives.base import Loss, Objective, Transitions, total
 from sb3_options.objectives.losses import twin_loss
 from sb3_options.replay.samplers import count_recent
 from sb3_options.vmoc import losses
+from sb3_options.vmoc.backups import OptionValueBackup
 
 #: The share of rows in which the option critic is taught a random option, so that unchosen options have values too.
 _PROBE_RATE = 0.1
@@ -56,13 +57,15 @@ class OptionObjective(Objective):
     target_entropy: float | str
     target_option_entropy: float | str
     target_switch_rate: float
+    #: The action critic's backup, if that is due whenever this is. The two then share their passes over the next states.
+    backup: OptionValueBackup | None = None
 
     def __call__(self, batch: Transitions) -> Loss:
         controller = self.controller
         in_rewards = self.coefficients()
         coefficients = Coefficients(*(th.stack(in_rewards) / controller.value_unit()).unbind())
         # The option policy is trained at the states and at the next states.
-        option_log_probs = controller.option_logits(th.cat([batch.actor_features, batch.next_actor_features])).log_softmax(-1)
+        option_log_probs = log_softmax(controller.option_logits(th.cat([batch.actor_features, batch.next_actor_features])))
         assert batch.previous_options is not None
         choice = of_option(option_log_probs.detach()[: len(batch.rewards)], batch.previous_options)
 
@@ -81,9 +84,12 @@ class OptionObjective(Objective):
         soft_value, distinctness, entropy, entropy_surplus = terms[:, n_probes:].mean(1).unbind()
         actor_loss = -soft_value - self.distinctness_weight(coefficients) * distinctness
 
-        option_actor = self.option_actor_loss(batch, option_log_probs, choice, option_values.detach(), coefficients)
+        with th.no_grad():
+            next_values = self.merge_twins(controller.option_values(batch.next_features, target=True))
+            both_values = th.cat([self.merge_twins(option_values), next_values])
+        option_actor = self.option_actor_loss(batch, option_log_probs, choice, both_values, coefficients)
         tuning = controller.temperature.loss(entropy_surplus) + self.tuning_loss(option_actor.metrics["option_entropy"])
-        return Loss(
+        loss = Loss(
             option_critic_loss + actor_loss + option_actor.value + tuning,
             {
                 "option_critic_loss": option_critic_loss,
@@ -94,6 +100,9 @@ class OptionObjective(Objective):
                 **in_rewards._asdict(),
             },
         )
+        if self.backup is None:
+            return loss
+        return total([self.backup.given(batch, option_log_probs.detach()[len(choice) :], next_values), loss])
 
     def coefficients(self) -> Coefficients:
         """In units of reward."""
@@ -141,16 +150,14 @@ class OptionObjective(Objective):
         return th.minimum(coefficients.mi_coef, coefficients.ent_coef * self.controller.head.largest_distinctness)
 
     def option_actor_loss(
-        self, batch: Transitions, option_log_probs: Tensor, choice: Tensor, option_values: Tensor, coefficients: Coefficients
+        self, batch: Transitions, option_log_probs: Tensor, choice: Tensor, values: Tensor, coefficients: Coefficients
     ) -> Loss:
-        """The cross-entropy to the best option policy.
+        """The cross-entropy to the best option policy, given the options' values at the states and then the next states.
 
         It has the same optimum as the paper's expected value, but its gradient does not vanish for an unlikely option.
         """
         controller, log_probs = self.controller, option_log_probs.detach()
         probs = log_probs.exp()
-        with th.no_grad():
-            values = self.merge_twins(th.cat([option_values, controller.option_values(batch.next_features, target=True)], 1))
         # A state follows the replayed option, and a next state follows what the option policy chooses now. Only the
         # latter tells the current policy which of its own choices last.
         one_hot = th.eye(controller.n_options + 1, device=choice.device)

@@ -12,7 +12,7 @@ from sb3_options.replay import samplers
 from sb3_options.replay.views import OptionSamples, read_steps, read_stretches
 from sb3_options.skills.exploration import Spell
 from sb3_options.skills.objectives import ChooserBackup, as_skill_transitions
-from sb3_options.vmoc.single import single_option_objectives
+from sb3_options.vmoc.assembly import single_option_objectives
 
 if TYPE_CHECKING:
     from sb3_options.vmoc.algorithm import VMOC
@@ -48,7 +48,7 @@ class SkillTraining:
         self.task_learns = 0 not in frozen
         self.learning_skills = np.setdiff1d(np.arange(1, model.n_options), frozen)
         self.space_learns = len(self.learning_skills) == model.n_options - 1
-        self.skill_objectives = single_option_objectives(self.skills.learner, model.target_entropy)
+        self.skill_objectives = single_option_objectives(self.skills.learner, model.target_entropy, model._delay())
         self.chooser_backup = ChooserBackup(self.chooser)
 
     @property

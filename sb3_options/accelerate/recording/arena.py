@@ -34,8 +34,8 @@ def _size(tensor: Tensor) -> int:
     return -(-tensor.untyped_storage().nbytes() // _CACHE_LINE) * _CACHE_LINE
 
 
-def touched(calls: list[Call]) -> set[int]:
-    """The addresses of all the memory that the calls read or write."""
+def touched(calls: list[Any]) -> set[int]:
+    """The addresses of all the memory that the calls read or write, or that other nested values hold."""
     return {block_of(tensor) for tensor in _tensors(calls)}
 
 

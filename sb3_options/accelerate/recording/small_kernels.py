@@ -12,6 +12,8 @@ Step = Callable[[], Any]
 
 #: Above this many elements, torch's vectorised loops win back its overhead.
 _LARGEST = 16_384
+#: A reduction over at most so few neighbours, in an array of more than so many, is written out slice by slice.
+_FEW, _MANY = 6, 256
 #: Torch's code for a loss that is averaged.
 _MEAN = 1
 
@@ -65,6 +67,12 @@ def _roll(out: np.ndarray, values: Any, shifts: Sequence[int], dims: Sequence[in
 
 
 def _reduce(function: Any, out: np.ndarray, values: Any, dims: Sequence[int] | None = None, keep: bool = False) -> list[Step]:
+    if dims and len(dims) == 1 and values.size > _MANY and 1 < values.shape[dims[0]] <= _FEW:
+        axis = dims[0]
+        if values.strides[axis] == values.itemsize:
+            # NumPy would start its inner loop anew for every few elements.
+            (first, *others), flat = np.moveaxis(values, axis, 0), out.squeeze(axis) if keep else out
+            return [partial(function, flat if done else first, other, out=flat) for done, other in enumerate(others)]
     return [partial(function.reduce, values, tuple(dims) if dims and values.ndim else None, None, out, keep)]
 
 

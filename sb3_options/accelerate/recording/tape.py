@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_options.accelerate.recording.arena import Call, block_of, relocate
 from sb3_options.accelerate.recording.direct_kernels import directly
+from sb3_options.accelerate.recording.repeats import without_repeats
 from sb3_options.accelerate.recording.small_kernels import Step, with_numpy
 
 #: These depend on shapes alone.
@@ -43,7 +44,7 @@ class Tape:
     """
 
     def __init__(self, calls: list[Call], outputs: Any) -> None:
-        calls, self._outputs = relocate(calls, outputs)
+        calls, self._outputs = relocate(without_repeats(calls, outputs), outputs)
         self._steps = [step for call in calls for step in _steps(call)]
 
     def __call__(self) -> Any:

@@ -1,6 +1,6 @@
-"""The learner with one option, which is a flat agent."""
+"""Putting a controller's objectives together, and the objective of a flat agent."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sb3_options.networks.option_controller import CategoricalOptionController, OptionController
 from sb3_options.objectives.base import Loss, Objective, Transitions
@@ -35,10 +35,15 @@ def entropy_target(controller: OptionController, setting: float | str) -> float 
     return -controller.head.size / 2 if setting == "auto" and isinstance(controller, CategoricalOptionController) else setting
 
 
-def single_option_objectives(controller: OptionController, target_entropy: float | str) -> list[Objective]:
+def with_backup(objective: OptionObjective, policy_delay: int) -> list[Objective]:
+    """An objective for the policies, and the backup that goes with its controller's critic."""
+    if isinstance(objective.controller, CategoricalOptionController):
+        return [CategoricalBackup(objective.controller), objective]
+    backup = OptionValueBackup(objective.controller, objective.merge_twins)
+    return [replace(objective, backup=backup)] if policy_delay == 1 else [backup, objective]
+
+
+def single_option_objectives(controller: OptionController, target_entropy: float | str, policy_delay: int) -> list[Objective]:
     if isinstance(controller, CategoricalOptionController):
         return [CategoricalBackup(controller), SingleOptionObjective(controller, entropy_target(controller, target_entropy))]
-    return [
-        OptionValueBackup(controller, OptionObjective.merge_twins),
-        OptionObjective(controller, target_entropy, "auto", 1.0),
-    ]
+    return with_backup(OptionObjective(controller, target_entropy, "auto", 1.0), policy_delay)
