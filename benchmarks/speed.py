@@ -46,6 +46,7 @@ class Comparison(NamedTuple):
 
 
 VMOC, SVQN, CHEETAH, CARTPOLE = "sb3_options.VMOC", "sb3_options.SVQN", "HalfCheetah-v5", "CartPole-v1"
+AS_IN_THE_PAPER = {"critic_type": "scalar", "option_type": "territories"}
 as_sac = partial(build, env=CHEETAH, batch_size=256, policy_kwargs={"net_arch": [256, 256]})
 on_pixels = partial(build, env="FlickeringPong-v0", policy="CnnPolicy", buffer_size=10_000)
 COMPARISONS = {
@@ -53,6 +54,7 @@ COMPARISONS = {
         {
             "SAC": partial(as_sac, "stable_baselines3.SAC"),
             "VMOC": partial(as_sac, VMOC),
+            "VMOC, scalar critic and territories": partial(as_sac, VMOC, policy_kwargs=AS_IN_THE_PAPER),
             "VMOC at its defaults": partial(build, VMOC, CHEETAH),
             "TQC": partial(as_sac, "sb3_contrib.TQC"),
             **({"SBX's SAC": partial(as_sac, "sbx.SAC")} if importlib.util.find_spec("sbx") else {}),
