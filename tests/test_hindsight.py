@@ -87,6 +87,13 @@ def test_a_model_with_hindsight_saves_and_resumes(agent, tmp_path):
     assert round_trip(make().learn(32), make, tmp_path).replay_buffer.columns["infos"][0, 0] == b'{"bonus":[0.5]}'
 
 
+@pytest.mark.parametrize("form", ["discrete_obs_space", "image_obs_space"])
+def test_goals_reach_compute_reward_in_sb3_s_shapes(form):
+    batch = small(VMOC, BitFlippingEnv(4, **{form: True}), **her()).learn(24).replay_buffer.sample(50)
+    reached = (batch.next_observations["achieved_goal"] == batch.observations["desired_goal"]).reshape(50, -1).all(1)
+    assert reached.any() and batch.rewards[:, 0].tolist() == (reached.int() - 1).tolist()
+
+
 def test_hindsight_solves_bit_flipping_where_plain_replay_does_not():
     def success(**settings):
         quick = {"learning_starts": 300, "batch_size": 128, "train_freq": 2, "learning_rate": 3e-3, "gamma": 0.9, "tau": 0.1}

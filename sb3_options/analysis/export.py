@@ -98,12 +98,12 @@ def export_onnx(
 
     controls = ["action_masks"] * bool(action_masks) + ["options"] * option_input
     step = _Step(copy.deepcopy(policy).cpu(), vec_normalize, controls).eval()
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnxscript"))}
     # The exporter reports on its own internals, about which a user can do nothing.
     with th.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        logger.setLevel(logging.ERROR)
+        for logger in levels:
+            logger.setLevel(logging.ERROR)
         try:
             program = th.onnx.export(
                 step,
@@ -116,7 +116,8 @@ def export_onnx(
                 verbose=False,
             )
         finally:
-            logger.setLevel(level)
+            for logger, level in levels.items():
+                logger.setLevel(level)
     assert program is not None
     exported = program.model_proto
     # The exporter notes where each node came from, with the paths of this machine's files.

@@ -72,7 +72,9 @@ class NewGoals:
         envs = envs[self.chosen][members]
         stored = ring.columns["infos"][rows, envs] if self.hindsight.copy_info_dict else [b"{}"] * len(rows)
         if len(rows):
-            arguments = ring.read_next("observations/achieved_goal", rows, envs), self.goals[members]
+            goals = ring.read_next("observations/achieved_goal", rows, envs), self.goals[members]
+            # SB3 gives a Discrete goal an axis of one, and envs have come to rely on it.
+            arguments = [part[:, None] if part.ndim == 1 else part for part in goals]
             paid = self.hindsight.env.env_method(
                 "compute_reward", *arguments, np.array([_decode(info) for info in stored]), indices=[0]
             )
