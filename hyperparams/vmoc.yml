@@ -7,7 +7,7 @@ default: &default
   policy: MultiInputOptionPolicy
   n_timesteps: 1_000_000
 
-# tuned, but for n_options and target_duration
+# tuned with territories, and checked
 CartPole-v1: &cartpole
   policy: MlpOptionPolicy
   n_timesteps: 30_000
@@ -19,43 +19,32 @@ CartPole-v1: &cartpole
   policy_kwargs: dict(net_arch=[64, 64])
 
 # untested
-Acrobot-v1: &acrobot
+Acrobot-v1:
   <<: *cartpole
   policy: MultiInputOptionPolicy
   n_timesteps: 100_000
-MountainCar-v0: *acrobot
 
-# untested
-MountainCarContinuous-v0:
+# checked
+MountainCarContinuous-v0: &short
   <<: *default
   n_timesteps: 20_000
-
-# untested
+MountainCar-v0: *short
+FourRooms-v0: *short
 SparseHalfCheetah-v0:
   <<: *default
-  n_timesteps: 100_000
+  n_timesteps: 80_000
+
+# untested
 SparseAnt-v0:
   <<: *default
   n_timesteps: 300_000
-
-# checked
-FourRooms-v0:
-  policy: MlpOptionPolicy
-  n_timesteps: 8000
-  learning_starts: 500
-  learning_rate: 2.0e-3
-  batch_size: 64
-  tau: 0.05
-  gamma: 0.9
-  train_freq: 4
-  policy_kwargs: dict(net_arch=dict(pi=[64], qf=[64], option_qf=[64]))
 
 # checked
 Pendulum-v1:
   policy: MlpOptionPolicy
   n_timesteps: 15_000
 
-# untested
+# checked
 PendulumNoVel-v1:
   policy: MlpOptionPolicy
   n_timesteps: 30_000
@@ -76,7 +65,7 @@ MiniGrid-MemoryS7-v0:
   train_freq: 4
   policy_kwargs: dict(rnn_type="gru", hidden_size=128, net_arch=[64, 64])
 
-# checked, up to 100,000 steps with one option
+# checked, up to 100,000 steps
 HalfCheetah-v5: *default
 Hopper-v5: *default
 Walker2d-v5: *default
