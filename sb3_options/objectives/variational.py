@@ -52,7 +52,7 @@ class VariationalBound(Objective):
 
     def _observation_error(self, windows: SequenceSamples, latents: Tensor) -> Tensor:
         """The reconstruction error, averaged over the observation's parts."""
-        frames = map_parts(lambda part: part[: len(windows.mask)].flatten(0, 1), windows.observations)
+        frames = windows.trained_frames()
         mask: Tensor | None = windows.mask.flatten()
         if self.belief.model.has_images:
             rows = th.multinomial(windows.mask.flatten(), max(len(latents) // _IMAGE_STRIDE, 8), replacement=True)

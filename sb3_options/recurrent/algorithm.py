@@ -21,7 +21,6 @@ from sb3_options.recurrent.buffer import SequenceReplayBuffer
 from sb3_options.recurrent.policy import CnnPolicy, MultiInputPolicy, RecurrentPolicy
 from sb3_options.replay.views import SequenceSamples
 from sb3_options.support import checks
-from sb3_options.support.spaces import map_parts
 
 
 class RecurrentAlgorithm(StatefulAlgorithm):
@@ -137,8 +136,7 @@ class RecurrentAlgorithm(StatefulAlgorithm):
 
     def _losses(self, samples: SequenceSamples, update_normalizer: bool = False) -> tuple[Tensor, dict[str, Tensor]]:
         if update_normalizer:
-            frames = map_parts(lambda part: part[: len(samples.mask)].flatten(0, 1), samples.observations)
-            self.policy.encoder.update_statistics(frames, samples.mask.flatten())
+            self.policy.encoder.update_statistics(samples.trained_frames(), samples.mask.flatten())
         return super()._losses(samples)
 
     def _perceive(self, samples: SequenceSamples) -> Transitions:

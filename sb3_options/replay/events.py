@@ -34,4 +34,4 @@ def find_events(ring: EpisodeBuffer) -> np.ndarray:
         fitted = fitted[errors <= max(np.quantile(errors, 0.9), 1e-3 * tolerance)]
     pieces = np.array_split(actions, 1 + len(actions) // _FITTED_STEPS)
     costs = np.concatenate([_action_terms(piece, ring.action_space) @ weights for piece in pieces])
-    return (abs(rewards - costs) > tolerance).reshape(-1, ring.n_envs) | (ring.dones[filled] > ring.timeouts[filled])
+    return (abs(rewards - costs) > tolerance).reshape(-1, ring.n_envs) | ring.terminations()

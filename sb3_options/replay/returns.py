@@ -13,7 +13,7 @@ def largest_return(ring: EpisodeBuffer, normalizer: VecNormalize | None) -> floa
     """The largest size of a discounted return. After a time limit the next episode stands in for what would have come."""
     filled = slice(ring.size())
     returns = np.array(ring._normalize_reward(ring.rewards[filled], normalizer))
-    discounts = np.float32(ring.gamma) * (1 - ring.dones[filled] * (1 - ring.timeouts[filled]))
+    discounts = np.float32(ring.gamma) * (~ring.terminations()).astype(np.float32)
     # Each round doubles the number of rewards that every row has summed.
     for summed in 2 ** np.arange(int(np.log2(LONGEST_RETURN))):
         returns[:-summed] += discounts[:-summed] * returns[summed:]
@@ -24,5 +24,5 @@ def largest_return(ring: EpisodeBuffer, normalizer: VecNormalize | None) -> floa
 def terminating_share(ring: EpisodeBuffer) -> float:
     """The share of the stored steps whose episode the task ended, as by a fall, rather than a time limit."""
     filled = slice(ring.size())
-    ended = ring.dones[filled] > ring.timeouts[filled]
+    ended = ring.terminations()
     return float((ring.episode_steps[filled][ended] + 1).sum() / max(ended.size, 1))

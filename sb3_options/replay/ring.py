@@ -210,6 +210,10 @@ class EpisodeBuffer(ReplayBuffer):
         self.pos = (self.pos + 1) % self.buffer_size
         self.full = self.full or self.pos == 0
 
+    def terminations(self) -> np.ndarray:
+        """For each filled row and env, whether the task ended there, as opposed to a time limit."""
+        return self.dones[: self.size()] > self.timeouts[: self.size()]
+
     def largest_option(self) -> int:
         """The highest option among the stored transitions, or -1 if they have none."""
         return int(self.columns["options"][: self.size()].max(initial=-1)) if "options" in self.columns else -1

@@ -61,6 +61,10 @@ class SequenceSamples(NamedTuple):
     previous_options: Tensor | None = None
     last_options: Tensor | None = None
 
+    def trained_frames(self) -> TensorObservation:
+        """The observations of the steps that get a loss, as rows that line up with ``mask.flatten()``."""
+        return map_parts(lambda part: part[: len(self.mask)].flatten(0, 1), self.observations)
+
 
 def read_steps(
     ring: WithOptions, rows: np.ndarray, envs: np.ndarray, normalizer: VecNormalize | None, n_steps: int | None = None

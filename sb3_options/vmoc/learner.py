@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import FloatSchedule, update_learning_rate
+from torch import Tensor
 
 from sb3_options.common.algorithm import StatefulAlgorithm
 from sb3_options.networks.option_controller import CategoricalOptionController
 from sb3_options.replay.returns import LONGEST_RETURN, largest_return, terminating_share
 from sb3_options.replay.samplers import random_envs
 from sb3_options.replay.views import OptionSamples, SequenceSamples
-from sb3_options.support.spaces import map_parts
 from sb3_options.vmoc.policies import MlpOptionPolicy
 
 #: Observation statistics move slowly, so one batch in this many is enough for them.
@@ -66,7 +66,7 @@ class Learner(StatefulAlgorithm):
         if updates % _NORMALIZER_INTERVAL == 0 and self._normalizes_observations() and not self.policy.upkeep.frozen:
             frames, mask = samples.observations, None
             if isinstance(samples, SequenceSamples):
-                frames, mask = map_parts(lambda part: part[: len(samples.mask)].flatten(0, 1), frames), samples.mask.flatten()
+                frames, mask = samples.trained_frames(), samples.mask.flatten()
             self.policy.encoder.update_statistics(frames, mask, _NORMALIZER_INTERVAL)
 
     def _excluded_save_params(self) -> list[str]:
@@ -85,13 +85,18 @@ class Learner(StatefulAlgorithm):
             return False
         self._survey_is_due = False
         if isinstance(controller, CategoricalOptionController):
-            bonus = controller.largest_bonus() / max(1 - self.gamma, 1 / LONGEST_RETURN)
-            largest = self._largest_return() + bonus
-            # A sudden change of unit would spoil the values that the critic has, so it shrinks slowly.
-            controller.largest_return.fill_(max(largest, 0.99 * float(controller.largest_return)))
+            self._follow_returns(controller.largest_return, controller.largest_bonus())
             self._automatic_steps = _STEPS_BEFORE_ENDINGS if terminating_share(buffer) > 0.5 and not buffer.hindsight else 1
             buffer.n_steps = self._horizon()
         return True
+
+    def _follow_returns(self, largest: Tensor, bonus: float = 0.0) -> None:
+        """Bring a critic's largest return up to date with the buffer's, plus that of a ``bonus`` at every step."""
+        # A sudden change of unit would spoil the values that the critic has, so it shrinks slowly.
+        largest.fill_(max(self._largest_return() + self._paid_for_ever(bonus), 0.99 * float(largest)))
+
+    def _paid_for_ever(self, reward: float) -> float:
+        return reward / max(1 - self.gamma, 1 / LONGEST_RETURN)
 
     def _largest_return(self) -> float:
         buffer, normalizer = self.replay_buffer, self._replay_normalizer
@@ -101,4 +106,4 @@ class Learner(StatefulAlgorithm):
         rows = np.random.randint(buffer.size(), size=_RELABELLED_STEPS)
         envs = random_envs(buffer, rows)
         rewards = buffer.read_returns(rows, envs, np.ones_like(rows), normalizer, buffer.hindsight.draw(buffer, rows, envs))[0]
-        return float(abs(rewards).max()) / max(1 - self.gamma, 1 / LONGEST_RETURN)
+        return self._paid_for_ever(float(abs(rewards).max()))

@@ -82,8 +82,7 @@ class SkillTraining:
         self.chooser.is_active.fill_(self.uses_options and plan.eventful_episodes > 0)
         if not self.uses_options:
             return
-        largest = self.chooser.largest_return
-        largest.fill_(max(model._largest_return(), 0.99 * float(largest)))
+        model._follow_returns(self.chooser.largest_return)
         if self.space_learns and len(self.learning_skills):
             entries = max(self.skills.space.size, buffer.row_bytes // buffer.n_envs)
             steps = self._single_steps(int(np.clip(_FITTED_ENTRIES // entries, *_FITTED_STEPS)))
