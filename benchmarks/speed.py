@@ -20,9 +20,8 @@ LEARNING_STARTS = 1000
 
 def build(algorithm: str, env: str, policy: str = "MlpPolicy", **arguments: Any) -> Any:
     package, name = algorithm.split(".")
-    return getattr(importlib.import_module(package), name)(
-        policy, env, learning_starts=LEARNING_STARTS, seed=0, device="cpu", **arguments
-    )
+    warm_up = {} if name in ("PPO", "DAC") else {"learning_starts": LEARNING_STARTS}
+    return getattr(importlib.import_module(package), name)(policy, env, seed=0, device="cpu", **warm_up, **arguments)
 
 
 def with_full_buffer(algorithm: str, env: str, size: int) -> Any:
@@ -77,6 +76,10 @@ COMPARISONS = {
         )
         for name, algorithm, env, steps in (("vmoc", VMOC, CHEETAH, 40), ("svqn", SVQN, CARTPOLE, 160))
     },
+    # A turn is one rollout of 2,048 steps and its ten epochs.
+    "ppo": Comparison(
+        {"PPO": partial(build, "stable_baselines3.PPO", CHEETAH), "DAC": partial(build, "sb3_options.DAC", CHEETAH)}, 2048
+    ),
     # With no reward in sight, every update is the skills'.
     "options": Comparison({f"{n} options": partial(build, VMOC, "SparseHalfCheetah-v0", n_options=n) for n in (32, 320)}, 40),
     "dense": Comparison({f"{n} option(s)": partial(build, VMOC, CHEETAH, n_options=n) for n in (1, 4)}, 40),

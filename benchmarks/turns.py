@@ -36,7 +36,8 @@ class _TakeTurns(BaseCallback):
         self.turn: tuple[int, int, float] | None = None
 
     def _on_training_start(self) -> None:
-        buffer = self.model.replay_buffer  # type: ignore[attr-defined]
+        if (buffer := getattr(self.model, "replay_buffer", None)) is None:
+            return
         sample = buffer.sample
 
         def counting(*args: Any, **kwargs: Any) -> Any:

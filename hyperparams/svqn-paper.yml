@@ -17,6 +17,7 @@ default: &paper
   # The paper sums each KL over the latent state, and ours are means over its 64 dimensions.
   kl_coef: 64.0
   reconstruction_coef: 1.0
+  prediction_coef: 0.0
   balance_losses: false
   policy_kwargs: dict(hidden_size=256, latent_dim=64, q_input="latent", n_critics=1, layer_norm=False, net_arch=[256])
 

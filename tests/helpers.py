@@ -8,9 +8,10 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_options import SVQN, VMOC, ResumableCheckpoint
+from sb3_options import AHP, DAC, DVRL, IOPG, MOPG, OC, PPOC, SVQN, VMOC, ResumableCheckpoint
 
 BOTH = [VMOC, SVQN]
+ON_POLICY = [OC, PPOC, DAC, AHP, IOPG, MOPG, DVRL]
 BOX = spaces.Box(-2, 3, (2,), np.float32)
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
 
@@ -40,6 +41,15 @@ def with_memory(env, policy_kwargs=None, **kwargs):
         policy_kwargs={"rnn_type": "gru", "hidden_size": 8} | (policy_kwargs or {}),
         **{"sequence_length": 4} | kwargs,
     )
+
+
+def on_policy(algorithm, env, **kwargs):
+    """A small on-policy model that updates every eight steps."""
+    settings = {"n_steps": 8, "seed": 0, "device": "cpu"}
+    if algorithm not in (OC, IOPG, DVRL):
+        settings |= {"n_epochs": 2, "batch_size": 4}
+    sizes = {"net_arch": [8]} | ({"n_particles": 3, "hidden_size": 8} if algorithm is DVRL else {})
+    return algorithm("MultiInputPolicy", env, policy_kwargs=sizes, **(settings | kwargs))
 
 
 #: Each kind of agent, from an env and settings.

@@ -15,7 +15,14 @@ from stable_baselines3.common import env_checker
 
 from helpers import BOX, IMAGE, Counter, Sampled, small
 from sb3_options import SVQN
-from sb3_options.envs import FlattenNestedObservation, FlickerObservation, PreviousRewardObservation
+from sb3_options.envs import (
+    FlattenNestedObservation,
+    FlickerObservation,
+    PositionsOnly,
+    PreviousRewardObservation,
+    VelocitiesOnly,
+)
+from sb3_options.envs.mountain_hike import terrain
 
 FLICKERING = [f"Flickering{game}-v0" for game in ("Pong", "ChopperCommand", "DoubleDunk", "Asteroids")]
 DOOM = [f"Doom{task}-v0" for task in ("HealthGather", "HealthGatherPoison", "DefendCenter")]
@@ -152,3 +159,36 @@ def test_doom_cleans_up_when_its_program_ends_without_closing(tmp_path, monkeypa
     script += "print(psutil.Process().children()[0].pid)"
     engine = int(subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path))
     assert not psutil.pid_exists(engine) and not list(tmp_path.glob("*doom*"))
+
+
+@pytest.mark.parametrize(("body", "hidden"), [("HalfCheetah", 1), ("Hopper", 1), ("Walker2d", 1), ("Ant", 2)])
+def test_a_body_shows_only_its_positions_or_only_its_velocities(body, hidden):
+    whole, positions, velocities = gym.make(f"{body}-v5"), gym.make(f"{body}NoVel-v0"), VelocitiesOnly(gym.make(f"{body}-v5"))
+    steps, data = [play(env, 3)[-1] for env in (whole, positions, velocities)], whole.unwrapped.data
+    np.testing.assert_allclose(steps[1][0], data.qpos[hidden:])
+    np.testing.assert_allclose(steps[2][0], data.qvel.clip(-10, 10) if body in ("Hopper", "Walker2d") else data.qvel)
+    assert steps[0][1:4] == steps[1][1:4] == steps[2][1:4] and positions.spec.max_episode_steps == 1000
+    for env in (positions, gym.make("CartPole-v1")):
+        with pytest.raises(ValueError, match="MuJoCo v5 bodies"):
+            PositionsOnly(env)
+
+
+def test_mountain_hike_has_its_paper_s_terrain_steps_and_noise():
+    heights = [terrain(*place) for place in ((0.5, 0.5), (0, 0), (-0.85, -0.85), (1.01, 0))]
+    assert heights == pytest.approx([-0.2793, -0.6698, -4.9139, -6], abs=1e-4)
+    env, moves, errors = gym.make("MountainHike-v0", noise=0.15), [], []
+    check_env(env.unwrapped, skip_render_check=True)
+    for seed in range(10):
+        env.reset(seed=seed)
+        for time in range(75):
+            before = env.unwrapped.position
+            observation, reward, terminated, truncated, _ = env.step(np.float32([0.6, 0.8]))
+            moves.append(env.unwrapped.position - before)
+            errors.append(observation / 10 - env.unwrapped.position)
+            assert (reward, terminated, truncated) == (
+                pytest.approx(terrain(*env.unwrapped.position) - 0.1),
+                False,
+                time == 74,
+            )
+    assert np.mean(moves, 0) == pytest.approx([0.03, 0.04], abs=0.003)
+    assert [np.std(moves, 0).mean(), np.std(errors)] == pytest.approx([0.025, 0.15], rel=0.1)

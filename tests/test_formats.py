@@ -38,6 +38,20 @@ def test_the_files_of_every_format_open_whole(version, name, tmp_path):
     assert model.learn(8, reset_num_timesteps=False)._n_updates > resumed._n_updates > 0
 
 
+@pytest.mark.parametrize("name", write.ON_POLICY_MODELS)
+def test_the_files_of_the_on_policy_baselines_open_whole(name, tmp_path):
+    folder, resumed = VERSION_1.with_name("v2") / name, write.ON_POLICY_MODELS[name]()
+    write.learn_until_pause(resumed, shutil.copytree(folder / "checkpoint", tmp_path / "run"))
+    model, policy = (
+        type(resumed).load(folder / "model.zip", device="cpu"),
+        type(resumed.policy).load(folder / "policy.pth", "cpu"),
+    )
+    for opened in (model.policy, policy, resumed.policy):
+        np.testing.assert_allclose(
+            write.outputs(opened), json.loads((folder / "expected.json").read_text())["outputs"], atol=1e-5
+        )
+
+
 def test_a_saved_model_outlives_a_change_of_default_sizes(tmp_path, monkeypatch):
     model = VMOC("MlpPolicy", Counter(), policy_kwargs={"net_arch": [4]})
     model.save(tmp_path / "model")

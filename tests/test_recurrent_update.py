@@ -92,7 +92,9 @@ def test_the_td_loss_equals_a_plain_loop(algorithm, truncate):
 
 def test_the_actor_and_critic_losses_equal_a_plain_calculation(monkeypatch):
     monkeypatch.setattr(th, "randn_like", th.ones_like)
-    model = collected(env=Counter(2, True, BOX), sequence_length=2, gamma=0.5, ent_coef=0.7)
+    model = collected(
+        env=Counter(2, True, BOX), sequence_length=2, gamma=0.5, ent_coef=0.7, policy_kwargs={"critic_type": "scalar"}
+    )
     policy, batch = model.policy, window(model, 0)
     beliefs = beliefs_of(model, batch)
     mean, log_std = policy.actor(beliefs).chunk(2, dim=-1)
@@ -143,19 +145,21 @@ def test_the_variational_terms_equal_a_plain_loop(monkeypatch):
 def test_the_paper_s_settings_weigh_each_summed_kl_by_one():
     for block in yaml.safe_load((Path(__file__).parent.parent / "hyperparams" / "svqn-paper.yml").read_text()).values():
         assert block["kl_coef"] / eval(block["policy_kwargs"])["latent_dim"] == block["reconstruction_coef"] == 1
+        assert block["prediction_coef"] == 0
 
 
 def test_the_total_weighs_the_terms_as_documented():
     model = collected(kl_coef=0.3, reconstruction_coef=2.0, ent_coef=1.0, balance_losses=False)
     total, terms = model._losses(window(model, 0), False)
     expected = terms["critic_loss"] * model.policy.controller.value_unit() ** 2 + 0.3 * (terms["kl"] + terms["prior_kl"])
+    expected += 3 * (terms["prediction_loss"] + terms["reward_prediction_loss"])
     assert total.item() == approx((expected + 2 * (terms["reconstruction_loss"] + terms["prior_reconstruction_loss"])).item())
 
 
 @pytest.mark.parametrize("action_space", [None, BOX])
 def test_padding_does_not_change_the_loss(action_space, monkeypatch):
     monkeypatch.setattr(th, "randn_like", th.ones_like)
-    original, results = collected(env=Counter(5, True, action_space)), []
+    original, results = collected(env=Counter(5, True, action_space), policy_kwargs={"critic_type": "scalar"}), []
     for length in (8, 64):
         model = copy.deepcopy(original)
         model.sequence_length = length

@@ -30,7 +30,7 @@ gym.register("Bits-v0", "stable_baselines3.common.envs:BitFlippingEnv", kwargs={
 QUICK = "-n 40 --seed 0 --eval-episodes 1 -params learning_starts:32 buffer_size:500 batch_size:2"
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", ["vmoc", "svqn", "dsqn", "drqn", "adrqn", "sac_lstm"])
 def test_train_continue_and_enjoy(algo, zoo, capsys):
     env = "PendulumNoVel-v1" if algo == "sac_lstm" else "CartPole-v1"
     zoo("train", f"--algo {algo} --env {env} --eval-freq 20 --save-replay-buffer {QUICK}")
@@ -232,9 +232,8 @@ def test_the_hook_waits_for_the_zoo_and_never_takes_it_down(prelude, switch, out
 def test_inspect_draws_a_saved_run(algo, env, options, zoo):
     zoo("train", f"--algo {algo} --env {env} {options} --eval-freq -1 {QUICK}")
     cli.main(f"inspect logs/{algo}/{env}_1 -o out --episodes 2 --probabilities 0.2 1 --steps 6".split())
-    assert set(os.listdir("out")) == {"visibility.png", "visibility.csv"} | (
-        {"reconstruction.png"} if algo == "svqn" else set()
-    )
+    pictures = {"reconstruction.png"} if options else {"reconstruction.png", "prediction.png"} if algo == "svqn" else set()
+    assert set(os.listdir("out")) == {"visibility.png", "visibility.csv"} | pictures
     with open("out/visibility.csv") as file:
         assert [row["probability"] for row in csv.DictReader(file)] == ["0.2", "0.2", "1.0", "1.0"]
 

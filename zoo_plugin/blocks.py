@@ -112,7 +112,7 @@ OWN_RULES: dict[str, checks.Rule] = {"search": tuning.check_ranges, "demonstrati
 #: The algorithm's arguments that the zoo converts from text before it passes them on.
 _CONVERTED_RULES: dict[str, checks.Rule] = {
     "policy": _policy,
-    "learning_rate": _learning_rate,
+    **dict.fromkeys(["learning_rate", "clip_range"], _learning_rate),
     "replay_buffer_class": _expression,
     **dict.fromkeys(["policy_kwargs", "replay_buffer_kwargs"], checks.optional(_keywords)),
 }
@@ -142,6 +142,8 @@ def check_block(block: dict[str, Any], algo: str) -> dict[str, Any]:
             settings.declared(rl_zoo3.ALGOS[algo])[name].rule(f"search.{name}", value)
     if not isinstance(block.get("policy"), str | type):
         raise ValueError("'policy' is missing. Add one, such as 'policy: MlpPolicy'.")
+    if "buffer_size" not in arguments and (unusable := sorted({"demonstrations", "noise_type"} & set(block))):
+        raise ValueError(f"'{unusable[0]}' needs an off-policy algorithm, which {algo} is not. Remove it.")
     if "n_timesteps" not in block:
         raise ValueError("'n_timesteps' is missing. Add it, or pass -n.")
     if ("noise_type" in block) != ("noise_std" in block):

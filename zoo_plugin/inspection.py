@@ -9,8 +9,9 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_options import SVQN, VMOC, evaluate_policy
+from sb3_options import SVQN, evaluate_policy
 from sb3_options.analysis import belief_report, option_figures, option_report, paths
+from sb3_options.common.forcing import AlgorithmWithOptions
 from sb3_options.envs.four_rooms import FourRoomsEnv
 from sb3_options.support import checks
 from sb3_options.svqn import MlpPolicy
@@ -28,6 +29,13 @@ def _reconstruction(run: SavedRun, model: SVQN, args: argparse.Namespace, output
     print(f"Wrote {output / 'reconstruction.png'}")
 
 
+def _prediction(run: SavedRun, model: SVQN, args: argparse.Namespace, output: Path) -> None:
+    with closing(run.make_env(args.seed)) as env:
+        foresight = belief_report.foresee(model.policy, env, args.steps, run.deterministic)
+    belief_report.draw_reconstruction(foresight, output / "prediction.png", "predicted")
+    print(f"Wrote {output / 'prediction.png'}")
+
+
 def _visibility(run: SavedRun, model: BaseAlgorithm, args: argparse.Namespace, output: Path) -> None:
     returns = {}
     for probability in sorted(set(args.probabilities)):
@@ -43,7 +51,7 @@ def _visibility(run: SavedRun, model: BaseAlgorithm, args: argparse.Namespace, o
     print(f"Wrote {output / 'visibility.png'} and {output / 'visibility.csv'}")
 
 
-def _options(run: SavedRun, model: VMOC, args: argparse.Namespace, output: Path) -> None:
+def _options(run: SavedRun, model: AlgorithmWithOptions, args: argparse.Namespace, output: Path) -> None:
     with closing(run.make_env(args.seed, None, **({"render_mode": "rgb_array"} if args.clip else {}))) as env:
         frame_rate = env.get_attr("metadata")[0].get("render_fps", 20)
         followed = paths.follow_options(model, env, args.entries, args.episodes, args.seed, args.clip)
@@ -64,7 +72,7 @@ def _options(run: SavedRun, model: VMOC, args: argparse.Namespace, output: Path)
 
 
 def _unused_flags(algo: str) -> tuple[str, ...]:
-    if algo == "vmoc":
+    if issubclass(ALGORITHMS.get(algo, object), AlgorithmWithOptions):
         return "steps", "probabilities"
     return ("clip", "entries") if algo in ALGORITHMS else ("clip", "entries", "steps")
 
@@ -82,9 +90,11 @@ def inspect(args: argparse.Namespace) -> None:
     output = args.output or run.folder / "inspect"
     output.mkdir(parents=True, exist_ok=True)
     set_random_seed(args.seed)
-    if isinstance(model, VMOC):
+    if isinstance(model, AlgorithmWithOptions):
         _options(run, model, args, output)
         return
     if run.algo in ALGORITHMS:
         _reconstruction(run, model, args, output)
+    if isinstance(model, SVQN) and model.prediction_coef:
+        _prediction(run, model, args, output)
     _visibility(run, model, args, output)

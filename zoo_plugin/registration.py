@@ -17,6 +17,13 @@ ALGORITHMS: dict[str, type[BaseAlgorithm]] = {
     "drqn": sb3_options.DRQN,
     "adrqn": sb3_options.ADRQN,
     "sac_lstm": sb3_options.RecurrentSAC,
+    "oc": sb3_options.OC,
+    "ppoc": sb3_options.PPOC,
+    "dac": sb3_options.DAC,
+    "ahp": sb3_options.AHP,
+    "iopg": sb3_options.IOPG,
+    "mopg": sb3_options.MOPG,
+    "dvrl": sb3_options.DVRL,
 }
 
 

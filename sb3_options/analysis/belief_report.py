@@ -8,6 +8,7 @@ import torch as th
 from matplotlib.figure import Figure
 from scipy import stats
 from stable_baselines3.common.vec_env import VecEnv
+from torch import Tensor
 
 from sb3_options.support.masks import masks_from
 from sb3_options.support.spaces import parts
@@ -42,17 +43,52 @@ def recollect(policy: MlpPolicy, env: VecEnv, steps: int, deterministic: bool) -
             observation, _, dones, (info,) = env.step(action)
             if dones[0]:
                 break
-    decoded = {key: th.cat([step[key] for step in reconstructed]).cpu().numpy() for key in observed[0]}
+    return _as_arrays(observed, reconstructed, blanked)
+
+
+@th.no_grad()
+def foresee(policy: MlpPolicy, env: VecEnv, steps: int, deterministic: bool) -> Recollection:
+    """Play as :func:`recollect` does, and set what each step brought beside what the belief had expected of it.
+
+    Vectors are given as their change, since a line through the last observation would look as good as any prediction.
+    """
+    predictor, observation = policy.predictor, env.reset()
+    assert predictor is not None
+    state, happened, expected = None, [], []
+    with masks_from(env):
+        for _ in range(steps):
+            tensors, tensor_state, _ = policy._inputs(observation, state, None)
+            action, state = policy.predict(observation, state, deterministic=deterministic)
+            taken = policy.head.encode(policy.to_tensor(state[-1]).reshape(1, -1))
+            changes, others, reward = predictor.expect(policy.perceive(tensors, tensor_state)[0], taken)
+            observation, rewards, dones, (info,) = env.step(action)
+            after = policy.obs_to_tensor(info["terminal_observation"] if dones[0] else observation)[0]
+            moved = {key: parts(after)[key].float() - parts(tensors)[key].float() for key in changes}
+            shown = parts(policy.encoder.preprocessor(after))
+            happened.append(_named(moved, {key: shown[key] for key in others}, th.as_tensor(rewards)))
+            expected.append(_named(changes, others, reward))
+            if dones[0]:
+                break
+    return _as_arrays(happened, expected, [False] * len(happened))
+
+
+def _named(changes: dict[str, Tensor], others: dict[str, Tensor], rewards: Tensor) -> dict[str, Tensor]:
+    named = {f"change of {key}": part for key, part in changes.items()} | {f"next {key}": part for key, part in others.items()}
+    return named | {"reward": rewards.reshape(1, 1)}
+
+
+def _as_arrays(observed: list[dict[str, Tensor]], modelled: list[dict[str, Tensor]], blanked: list[bool]) -> Recollection:
+    decoded = {key: th.cat([step[key] for step in modelled]).cpu().numpy() for key in observed[0]}
     seen = {key: th.cat([step[key] for step in observed]).cpu().numpy().reshape(decoded[key].shape) for key in decoded}
     return Recollection(seen, decoded, np.array(blanked))
 
 
-def _draw_images(figure: Any, key: str, recollection: Recollection) -> None:
+def _draw_images(figure: Any, key: str, recollection: Recollection, verb: str) -> None:
     times = np.arange(len(recollection.blanked))[-_FRAMES:]
     observed = recollection.observed[key]
     low, high = observed.min(), max(observed.max(), observed.min() + 1e-6)
     rows = figure.subplots(2, len(times), squeeze=False)
-    for row, label, frames in zip(rows, (key, "reconstructed"), (observed, recollection.reconstructed[key]), strict=True):
+    for row, label, frames in zip(rows, (key, verb), (observed, recollection.reconstructed[key]), strict=True):
         row[0].set_ylabel(label)
         for axes, time in zip(row, times, strict=True):
             frame = ((frames[time] - low) / (high - low)).clip(0, 1)
@@ -62,7 +98,7 @@ def _draw_images(figure: Any, key: str, recollection: Recollection) -> None:
         axes.set_title(f"{time}{' blanked' * int(recollection.blanked[time])}", fontsize=9)
 
 
-def _draw_vector(figure: Any, key: str, recollection: Recollection) -> None:
+def _draw_vector(figure: Any, key: str, recollection: Recollection, verb: str) -> None:
     observed, reconstructed = recollection.observed[key], recollection.reconstructed[key]
     axes = figure.subplots()
     shown = min(observed.shape[1], _DIMENSIONS)
@@ -72,17 +108,16 @@ def _draw_vector(figure: Any, key: str, recollection: Recollection) -> None:
     for time in np.flatnonzero(recollection.blanked):
         axes.axvspan(time - 0.5, time + 0.5, color="0.9", linewidth=0, zorder=0)
     which = f" (first {shown} of {observed.shape[1]})" if shown < observed.shape[1] else ""
-    axes.set(
-        xlabel="step", ylabel="normalised", title=f"{key}{which}: observed (dots), reconstructed (lines), blanked steps (grey)"
-    )
+    grey = ", blanked steps (grey)" * bool(recollection.blanked.any())
+    axes.set(xlabel="step", title=f"{key}{which}: observed (dots), {verb} (lines){grey}")
 
 
-def draw_reconstruction(recollection: Recollection, path: Path) -> None:
-    """Each part of the observations beside its reconstruction."""
+def draw_reconstruction(recollection: Recollection, path: Path, verb: str = "reconstructed") -> None:
+    """Each part of the observations beside its reconstruction, or its prediction."""
     figure = Figure(figsize=(13, 2.6 * len(recollection.observed)), layout="constrained")
     panels = np.ravel(figure.subfigures(len(recollection.observed), 1, squeeze=False))
     for panel, (key, values) in zip(panels, recollection.observed.items(), strict=True):
-        (_draw_images if values.ndim == 4 else _draw_vector)(panel, key, recollection)
+        (_draw_images if values.ndim == 4 else _draw_vector)(panel, key, recollection, verb)
     figure.savefig(path, dpi=100)
 
 

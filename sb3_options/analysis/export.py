@@ -70,7 +70,7 @@ def export_onnx(
     :param path: The file to write.
     :param vec_normalize: The ``VecNormalize`` that the model was trained with. By default that of the model's env.
     :param action_masks: Whether the step takes action masks. By default, if the model's env has them.
-    :param option_input: For VMOC, add the input ``option``: for each env the option to force, or -1 to let the agent choose.
+    :param option_input: Add the input ``option``: for each env the option to force, or -1 to let the agent choose.
     """
     require("onnxscript", "export")
     policy = model.policy if isinstance(model, BaseAlgorithm) else model
@@ -84,7 +84,7 @@ def export_onnx(
     if getattr(policy, "fixed_options", None):
         raise ValueError("fixed_options are Python code, which an ONNX file cannot hold. Export a model without them.")
     if option_input and not hasattr(policy, "n_options"):
-        raise ValueError(f"option_input needs a VMOC model, not {type(model).__name__}. Leave it out.")
+        raise ValueError(f"option_input needs a VMOC model or another with options, not {type(model).__name__}. Leave it out.")
 
     layout, n_envs = policy.acting_layout, 2
     prefix = "observation_" * isinstance(policy.observation_space, spaces.Dict | spaces.Tuple)

@@ -1,4 +1,4 @@
-"""What a VMOC agent's options do, measured over whole episodes."""
+"""What an agent's options do, measured over whole episodes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,9 +11,9 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
+from sb3_options.common.forcing import AlgorithmWithOptions
 from sb3_options.support import checks
 from sb3_options.support.masks import masks_from
-from sb3_options.vmoc import VMOC
 
 #: An option counts as used if it holds this share of the steps.
 USED_SHARE = 0.05
@@ -57,7 +57,9 @@ class OptionReport:
         return float(np.concatenate(self.durations).mean())
 
 
-def _play(model: VMOC, env: VecEnv, seed: int, choose: Callable[[], int] | None = None, render: bool = False) -> Episode:
+def _play(
+    model: AlgorithmWithOptions, env: VecEnv, seed: int, choose: Callable[[], int] | None = None, render: bool = False
+) -> Episode:
     """One episode, with the model's own options or with those of ``choose``."""
     env.seed(seed)
     observation: Any = env.reset()
@@ -94,15 +96,17 @@ def _random_options(durations: np.ndarray, usage: np.ndarray, generator: np.rand
     return choose
 
 
-def option_report(model: VMOC, env: GymEnv, *, n_episodes: int = 5, seed: int = 0, render: bool = False) -> OptionReport:
+def option_report(
+    model: AlgorithmWithOptions, env: GymEnv, *, n_episodes: int = 5, seed: int = 0, render: bool = False
+) -> OptionReport:
     """Play deterministic episodes with the agent's own options, with each one forced, and with random ones.
 
     :param env: A single env, wrapped as in training.
     :param n_episodes: The number of episodes of each kind. All kinds start from the same seeds.
     :param render: Keep the first episode's frames. The env must have ``render_mode="rgb_array"``.
     """
-    if not isinstance(model, VMOC):
-        raise ValueError(f"option_report needs a VMOC model, not {type(model).__name__}.")
+    if not isinstance(model, AlgorithmWithOptions):
+        raise ValueError(f"option_report needs a VMOC model or another with options, not {type(model).__name__}.")
     single: Any = env
     venv = env if isinstance(env, VecEnv) else DummyVecEnv([lambda: single])
     if venv.num_envs != 1:

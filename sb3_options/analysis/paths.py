@@ -12,9 +12,9 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_options.analysis.option_figures import option_colors, write_gif
 from sb3_options.analysis.options import CLIP_FRAMES
+from sb3_options.common.forcing import AlgorithmWithOptions
 from sb3_options.support.masks import masks_from
 from sb3_options.support.spaces import parts
-from sb3_options.vmoc import VMOC
 
 
 class OptionPath(NamedTuple):
@@ -32,7 +32,7 @@ def _entries(observation: Any) -> np.ndarray:
 
 
 def follow_options(
-    model: VMOC, env: VecEnv, entries: Sequence[int] | None, n_episodes: int, seed: int, render: bool
+    model: AlgorithmWithOptions, env: VecEnv, entries: Sequence[int] | None, n_episodes: int, seed: int, render: bool
 ) -> Iterator[OptionPath]:
     """Each option's paths, from the same starts.
 
@@ -82,7 +82,7 @@ def draw_paths(paths: list[OptionPath], labels: Sequence[str], path: Path) -> No
 
 
 def write_paths(
-    model: VMOC, paths: Iterator[OptionPath], entries: Sequence[int] | None, folder: Path, frame_rate: float
+    model: AlgorithmWithOptions, paths: Iterator[OptionPath], entries: Sequence[int] | None, folder: Path, frame_rate: float
 ) -> None:
     """Write ``paths.png``, ``paths.csv``, and ``option_<k>.gif`` for each path that has frames."""
     kept, colors = [], option_colors(model.policy.n_choices)

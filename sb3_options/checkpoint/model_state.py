@@ -11,7 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.save_util import recursive_getattr
 
-from sb3_options.common.algorithm import StatefulAlgorithm
+from sb3_options.common.acting import ActingAlgorithm
 
 #: The counters of SB3's algorithms, DQN's among them, and those of ours.
 _COUNTERS = (
@@ -113,6 +113,6 @@ def _start_episodes(model: BaseAlgorithm) -> None:
         model._last_original_obs = normalizer.get_original_obs()
     # This also makes RecurrentPPO start its LSTM afresh.
     model._last_episode_starts = np.ones(model.n_envs, dtype=bool)
-    if isinstance(model, StatefulAlgorithm):
+    if isinstance(model, ActingAlgorithm):
         model._forget_episodes()
         model._look_at_env()

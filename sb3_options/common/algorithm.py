@@ -5,13 +5,13 @@ from abc import abstractmethod
 from collections import defaultdict
 from typing import Any, TypeVar
 
-import torch as th
 from stable_baselines3.common.type_aliases import GymEnv, TrainFrequencyUnit
 from stable_baselines3.her import HerReplayBuffer
 from torch import Tensor
 
 from sb3_options.accelerate import accelerate
-from sb3_options.common import migrations, settings
+from sb3_options.common import settings
+from sb3_options.common.acting import Metrics
 from sb3_options.common.collecting import Collector
 from sb3_options.common.demonstrating import file_episodes
 from sb3_options.objectives.base import Objective, Transitions, total
@@ -51,11 +51,6 @@ class StatefulAlgorithm(Collector):
     def _perceive(self, samples: Any) -> Transitions:
         """The buffer's samples, as the policy's networks see them."""
 
-    def _setup_model(self) -> None:
-        if isinstance(self.policy_class, type):
-            self.policy_layout = migrations.added_policy_arguments(self.policy_class, self.format_version) | self.policy_layout
-        super()._setup_model()
-
     def _check_settings(self) -> None:
         settings.check_action_noise(self.action_noise, self.action_space)
         settings.check_target("target_entropy", self.target_entropy, "ent_coef", self.ent_coef)
@@ -73,19 +68,6 @@ class StatefulAlgorithm(Collector):
                 f"HerReplayBuffer or a subclass of {expected.__module__}.{expected.__name__}",
             )
 
-    def _settings_with(self, trait: settings.Trait) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in settings.names_with(trait, type(self))}
-
-    def _check_keywords(self, name: str, target: type, supplied: list[str]) -> None:
-        supplied = [*supplied, "observation_space", "action_space"]
-        for key in getattr(self, name):
-            if key in supplied:
-                raise ValueError(f"'{key}' does not belong in {name}: {type(self).__name__} sets it from its own arguments.")
-        checks.check_names(f"{name} key", getattr(self, name), set(checks.argument_names(target)) - set(supplied))
-
-    def _policy_arguments(self) -> dict[str, Any]:
-        return self.policy_kwargs | self.policy_layout | self._settings_with(settings.FOR_POLICY)
-
     def _buffer_arguments(self) -> dict[str, Any]:
         return {"device": self.device} | self._settings_with(settings.FOR_BUFFER)
 
@@ -98,23 +80,6 @@ class StatefulAlgorithm(Collector):
         vars(self.replay_buffer).update({name: self._buffer_arguments()[name] for name in ("gamma", "n_steps")})
         self._runner = accelerate(self.policy, self.record_update, self.compile_update)
         self._objectives = self._make_objectives()
-
-    def _build_policy(self) -> None:
-        expected, from_model = self.policy_aliases["MlpPolicy"], self._settings_with(settings.FOR_POLICY)
-        if not (isinstance(self.policy_class, type) and issubclass(self.policy_class, expected)):
-            raise checks.refuse("policy", self.policy_class, f"a policy's name or a subclass of {expected.__name__}")
-        self._check_keywords("policy_kwargs", self.policy_class, [*from_model, "lr_schedule"])
-        policy: Any = self.policy_class(
-            self.observation_space, self.action_space, self.lr_schedule, **self._policy_arguments()
-        )
-        self.policy = policy.to(self.device)
-        # A user's subclass may fix some of these itself, and would then get them twice.
-        if self.policy_class in self.policy_aliases.values():
-            self.policy_layout = {
-                name: value
-                for name, value in policy._get_constructor_parameters().items()
-                if name not in from_model and (name in ("net_arch", "rnn_type") or isinstance(value, int | str))
-            }
 
     def _make_buffer(self, buffer_size: int, n_envs: int) -> EpisodeBuffer:
         buffer_class: Any = self.replay_buffer_class or self._buffer_class()
@@ -165,11 +130,8 @@ class StatefulAlgorithm(Collector):
         file_episodes(self.replay_buffer, self.policy, episodes, self._replay_normalizer)
         return self
 
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "policy.optimizer"], []
-
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_runner", "_objectives"]
+        return [*super()._excluded_save_params(), "_objectives"]
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
         """Save the filled part of the replay buffer, as an ``.npz`` archive whatever the file's suffix."""
@@ -192,7 +154,7 @@ class StatefulAlgorithm(Collector):
         """Take gradient steps. The host waits for the device only after the last."""
         self.policy.set_training_mode(True)
         self._update_learning_rate(self.policy.optimizer)
-        metrics: dict[tuple[str, ...], list[Tensor]] = defaultdict(list)
+        metrics: Metrics = defaultdict(list)
         for _ in range(gradient_steps):
             arguments = self._prepare_update(batch_size or self.batch_size)
             names, values = self._runner.update(self._losses, *arguments, max_grad_norm=self.max_grad_norm)
@@ -201,30 +163,15 @@ class StatefulAlgorithm(Collector):
             self.policy.upkeep.after_step()
             if self._n_updates % self.target_update_interval == 0:
                 self.policy.upkeep.update_targets(self.tau)
-        for names, rows in metrics.items():
-            means = rows[0] if len(rows) == 1 else th.stack(rows).mean(0)
-            self._record_training(dict(zip(names, means.tolist(), strict=True)))
+        self._record_means(metrics)
 
     def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
         """Sample a batch, and return the arguments of :meth:`_losses`."""
         return (self.replay_buffer.sample(batch_size, self._replay_normalizer),)
 
-    def _normalizes_observations(self) -> bool:
-        """Whether the policy has to, because no ``VecNormalize`` does."""
-        return self._vec_normalize_env is None or not self._vec_normalize_env.norm_obs
-
     def _losses(self, samples: Any, with_delayed: bool = True) -> tuple[Tensor, dict[str, Tensor]]:
         """The sum of the objectives, and the scalars to log."""
         batch = self._perceive(samples)
-        self.policy.controller.reward_scale.update(batch.rewards, batch.mask)
+        controller: Any = self.policy.controller
+        controller.reward_scale.update(batch.rewards, batch.mask)
         return total(objective(batch) for objective in self._objectives if with_delayed or not objective.delayed)
-
-    def _record_training(self, metrics: dict[str, float]) -> None:
-        if bad := [f"{name} is {value}" for name, value in metrics.items() if not math.isfinite(value)]:
-            raise ValueError(
-                f"Training diverged at step {self.num_timesteps}, update {self._n_updates}: {', '.join(bad)}. "
-                "That update did not reach the weights. Lower learning_rate, or look for extreme rewards and observations."
-            )
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        for name, value in metrics.items():
-            self.logger.record(f"train/{name}", value)

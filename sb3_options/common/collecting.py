@@ -1,4 +1,4 @@
-"""Collecting experience with a policy that carries a state for each env."""
+"""Collecting experience for a replay buffer."""
 
 import math
 from typing import Any, TypeVar
@@ -12,34 +12,22 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_options.accelerate import Runner
-from sb3_options.common.configured import ConfiguredAlgorithm
+from sb3_options.common.acting import ActingAlgorithm
 from sb3_options.common.env_output import check_observation, check_rewards
-from sb3_options.common.evaluation import evaluated_envs
-from sb3_options.common.policy import State, StatefulPolicy
 from sb3_options.replay.ram_check import keep_temporaries_on_heap, reserve
 from sb3_options.replay.ring import EpisodeBuffer
 from sb3_options.support import checks
-from sb3_options.support.masks import has_masks, read_masks
-from sb3_options.support.spaces import ObservationLayout, join
-from sb3_options.support.wrappers import naming_wrappers
+from sb3_options.support.masks import read_masks
+from sb3_options.support.spaces import ObservationLayout
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="Collector")
 
 
-class Collector(ConfiguredAlgorithm, OffPolicyAlgorithm):
+class Collector(ActingAlgorithm, OffPolicyAlgorithm):
     """Acts and stores transitions. SB3's ``learn`` and ``collect_rollouts`` are used as they are."""
 
-    policy: StatefulPolicy
     replay_buffer: EpisodeBuffer
-    _runner: Runner
     _sb3_settings = frozenset(checks.argument_names(OffPolicyAlgorithm))
-
-    #: The policy's state at ``_last_obs``, and the legal actions there.
-    _last_state: State | None = None
-    _last_masks: np.ndarray | None = None
-    #: The state after an action that has been chosen but not stored. It outlives a step only if the run was stopped.
-    _pending_state: State | None = None
 
     def _configure(self, arguments: dict[str, Any], **for_sb3: Any) -> None:
         super()._configure(arguments, support_multi_env=True, sde_support=False, **for_sb3)
@@ -96,52 +84,32 @@ class Collector(ConfiguredAlgorithm, OffPolicyAlgorithm):
         tb_log_name: str = "run",
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
-        if self.env is None:
-            raise ValueError("The model has no env to learn from. Pass env= to load, or call set_env.")
         if self.replay_buffer.n_envs != self.n_envs:
             raise ValueError(
                 f"The replay buffer was filled by {self.replay_buffer.n_envs} env(s), but the model has {self.n_envs}. "
                 "Load the model with the same number of envs."
             )
+        self._need_env()
         self._vectorize_noise()
         reserve(self.replay_buffer, total_timesteps)
         keep_temporaries_on_heap()
-        # A stopped run, or an evaluation on this env, has stepped it past _last_obs, so they too need SB3 to reset it.
-        moved_on = self._pending_state is not None or self.env.unwrapped in evaluated_envs
-        evaluated_envs.discard(self.env.unwrapped)
-        if reset_num_timesteps or self._last_obs is None or moved_on:
-            self._last_obs = None
-            self._forget_episodes()
-        if reset_num_timesteps:
-            self._current_progress_remaining = 1.0
         # With this flag set, SB3 would mark the buffer's last transition as terminal.
         optimize_memory_usage, self.optimize_memory_usage = self.optimize_memory_usage, False
         try:
-            result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+            return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         finally:
             self.optimize_memory_usage = optimize_memory_usage
-        self._look_at_env()
-        return result
 
     def _forget_episodes(self) -> None:
-        """Start every env's state afresh, and keep what comes next apart from what is stored."""
-        self._last_state, self._pending_state = self.policy.initial_state(self.n_envs), None
+        super()._forget_episodes()
         self.replay_buffer.cut_episodes()
-
-    def _look_at_env(self) -> None:
-        """Check the observation that learning starts from, and read its action masks."""
-        assert self.env is not None
-        with naming_wrappers(self.env):
-            check_observation(self.policy.layout, self._last_obs, self.num_timesteps)
-        self._last_masks = read_masks(self.env) if has_masks(self.env) else None
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         assert self._last_state is not None
         policy = self.policy
-        if evaluated_envs and self.env is not None and self.env.unwrapped in evaluated_envs:
-            self._restart_after_evaluation()
+        self._restart_after_evaluation()
         masks = None if self._last_masks is None else policy.to_tensor(self._last_masks)
         # The policy runs during warm-up too, so that the stored states follow the episode.
         warming_up = self.num_timesteps < learning_starts
@@ -164,16 +132,6 @@ class Collector(ConfiguredAlgorithm, OffPolicyAlgorithm):
         """Further arguments of the policy's ``step``, by which an algorithm steers its exploration."""
         return ()
 
-    def _restart_after_evaluation(self) -> None:
-        """A callback has played episodes on the training env, so the open ones are cut."""
-        assert self.env is not None
-        evaluated_envs.discard(self.env.unwrapped)
-        self._last_obs = self.env.reset()  # type: ignore[assignment]
-        if self._vec_normalize_env is not None:
-            self._last_original_obs = self._vec_normalize_env.get_original_obs()
-        self._forget_episodes()
-        self._look_at_env()
-
     def _store_transition(
         self,
         replay_buffer: ReplayBuffer,
@@ -193,7 +151,7 @@ class Collector(ConfiguredAlgorithm, OffPolicyAlgorithm):
         masks = None if self._last_masks is None else read_masks(self.env)
         next_obs, next_masks, state = raw_new_obs, masks, self._pending_state
         if dones.any():
-            next_obs = self._with_final_observations(raw_new_obs, dones, infos)
+            next_obs = self._with_final_observations(raw_new_obs, dones, infos, normalizer)
             # The env has been reset, so the legal actions at the episode's last observation are unknown.
             next_masks = None if masks is None else masks & ~dones.astype(bool)[:, None]
             state = self.policy.restart(state, dones.astype(bool))
@@ -212,37 +170,3 @@ class Collector(ConfiguredAlgorithm, OffPolicyAlgorithm):
         )
         self._last_obs, self._last_original_obs, self._last_episode_starts = new_obs, raw_new_obs, dones
         self._last_state, self._last_masks, self._pending_state = state, masks, None
-
-    def _with_final_observations(self, new_obs: Any, dones: np.ndarray, infos: list[dict[str, Any]]) -> Any:
-        """``new_obs``, with the last observation of each episode that ended in place of the next one's first."""
-        layout = self.policy.layout
-        batch = {key: part.copy() for key, part in layout.batch(new_obs)[0].items()}
-        for index in np.flatnonzero(dones):
-            final = infos[index].get("terminal_observation")
-            if final is not None:
-                if (normalizer := self._replay_normalizer) is not None:
-                    final = normalizer.unnormalize_obs(final)
-                for key, part in layout.batch(final)[0].items():
-                    batch[key][index] = part[0]
-        observation = join(batch, self.observation_space)
-        check_observation(layout, observation, self.num_timesteps)
-        return observation
-
-    def predict(  # type: ignore[override]
-        self,
-        observation: Any,
-        state: State | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-        action_masks: np.ndarray | None = None,
-    ) -> tuple[np.ndarray, State]:
-        """Choose an action. Nothing in the model changes: pass the returned state to the next call.
-
-        :param observation: One observation, or one per env.
-        :param state: What the last call returned; ``None`` at the start.
-        :param episode_start: For each env, whether its episode starts here, which resets its state.
-        :param deterministic: Take the likeliest choice instead of drawing one.
-        :param action_masks: For each env and discrete action, whether the action is legal.
-        :return: The action and the next state.
-        """
-        return self.policy.predict(observation, state, episode_start, deterministic, action_masks)

@@ -8,9 +8,13 @@ from torch import nn
 FORMAT_VERSION = 2
 
 #: Settings that format 1 lacked, with the values that give its behaviour, by algorithm.
-_ADDED_SETTINGS: dict[str, dict[str, Any]] = {}
-#: The same for the arguments of VMOC's policy.
-_ADDED_OPTION_ARGUMENTS: dict[str, Any] = {"critic_type": "scalar", "option_type": "territories"}
+_ADDED_SETTINGS: dict[str, dict[str, Any]] = {"SVQN": {"prediction_coef": 0.0}}
+#: The same for the arguments of policies, by the module that defines them.
+_ADDED_POLICY_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "sb3_options.vmoc.policies": {"critic_type": "scalar", "option_type": "territories"},
+    "sb3_options.recurrent.policy": {"critic_type": "scalar"},
+    "sb3_options.svqn.policies": {"predictor_size": 0},
+}
 
 
 def added_settings(algorithm_name: str, version: int) -> dict[str, Any]:
@@ -20,8 +24,8 @@ def added_settings(algorithm_name: str, version: int) -> dict[str, Any]:
 
 def added_policy_arguments(policy_class: type, version: int) -> dict[str, Any]:
     """The same for a policy. With these, the sizes that it was not given are those of that format too."""
-    has_options = any(base.__name__ == "MlpOptionPolicy" for base in policy_class.__mro__)
-    return dict(_ADDED_OPTION_ARGUMENTS) if version == 1 and has_options else {}
+    tables = [_ADDED_POLICY_ARGUMENTS.get(base.__module__, {}) for base in policy_class.__mro__ if version == 1]
+    return {name: value for table in tables for name, value in table.items()}
 
 
 def rename_weights(policy: nn.Module, weights: dict[str, Any], prefix: str, *_: Any) -> None:

@@ -9,10 +9,9 @@ from torch import Tensor, nn
 
 from sb3_options.common import migrations
 from sb3_options.networks.coefficient import Coefficient
-from sb3_options.networks.normalization import RewardScale
 
 #: Torch's and SB3's modules that act alike in training and evaluation. Ours do too.
-_MODE_FREE = (nn.Linear, nn.LayerNorm, nn.ReLU, nn.Sequential, nn.ModuleList, nn.Flatten, FlattenExtractor)
+_MODE_FREE = (nn.Linear, nn.LayerNorm, nn.ReLU, nn.Tanh, nn.Sequential, nn.ModuleList, nn.Flatten, FlattenExtractor)
 
 
 def _target_pairs(policy: nn.Module) -> list[tuple[nn.Module, nn.Module]]:
@@ -36,9 +35,8 @@ def make_optimizer(
     networks, coefficients = ([(name, named[name]) for name in group] for group in names)
     if optimizer_class in (th.optim.Adam, th.optim.AdamW) and not options.get("foreach"):
         options = {"fused": True} | options
-    optimizer = optimizer_class(
-        [{"params": networks}, {"params": coefficients, "weight_decay": 0.0}], lr=learning_rate, **options
-    )
+    groups: list[dict[str, Any]] = [{"params": networks}, {"params": coefficients, "weight_decay": 0.0}]
+    optimizer = optimizer_class(groups if coefficients else groups[:1], lr=learning_rate, **options)
     frozen = {name for name, parameter in named.items() if not parameter.requires_grad}
     optimizer.register_load_state_dict_pre_hook(partial(_reorder, names, frozen))
     return optimizer
@@ -49,7 +47,7 @@ class Upkeep:
 
     def __init__(self, policy: Any) -> None:
         self.network_parameters: list[Tensor] = policy.optimizer.param_groups[0]["params"]
-        self._reward_scale: RewardScale = policy.controller.reward_scale
+        self._controller = policy.controller
         self._coefficients = [module for module in policy.modules() if isinstance(module, Coefficient)]
         self._pairs = _target_pairs(policy)
         self._unit_rows = [weight for module in policy.modules() for weight in getattr(module, "unit_rows", list)()]
@@ -77,7 +75,7 @@ class Upkeep:
             if weight.grad is not None:
                 weight.data.div_(th.linalg.vector_norm(weight.data, dim=-1, keepdim=True))
         for coefficient in self._coefficients:
-            coefficient.project(self._reward_scale)
+            coefficient.project(self._controller.reward_scale)
 
     @th.no_grad()
     def update_targets(self, tau: float) -> None:

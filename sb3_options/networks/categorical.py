@@ -3,14 +3,28 @@
 from typing import Any
 
 import torch as th
+from gymnasium import spaces
 from torch import Tensor, nn
 
 from sb3_options.networks.layers import make_activation
+from sb3_options.support import checks
 
 #: The returns that a distribution is over, in the critics' unit, are this many, evenly spaced from minus to plus the bound.
 N_ATOMS, BOUND = 51, 5.0
 #: How far the running statistics move toward those of a batch.
 _MOMENTUM = 0.01
+#: The default ``net_arch`` that goes with this critic.
+ARCHITECTURE = {"pi": [128, 128], "qf": [128, 128, 128]}
+
+
+def choose_critic(critic_type: str, action_space: spaces.Space, layer_norm: Any) -> str:
+    """What a policy's ``critic_type`` stands for: ``"categorical"`` or ``"scalar"``."""
+    possible = isinstance(action_space, spaces.Box) and bool(layer_norm)
+    if checks.choice("auto", "categorical", "scalar")("critic_type", critic_type) == "auto":
+        return "categorical" if possible else "scalar"
+    if critic_type == "categorical" and not possible:
+        raise ValueError("critic_type='categorical' needs Box actions and layer_norm=True. Leave it out.")
+    return critic_type
 
 
 class _NormalizedLayer(nn.Module):
@@ -72,12 +86,12 @@ class CategoricalCritic(nn.Module):
         """The weights whose rows are kept at norm 1. Normalisation hides their size, which would only slow learning."""
         return [layer.weight for layer in self.hidden]
 
-    def _columns(self, inputs: Tensor, options: Tensor) -> Tensor:
+    def _columns(self, inputs: Tensor, options: Tensor | None) -> Tensor:
         if self.option_codes.numel():
             inputs = th.cat([inputs, self.option_codes[options]], dim=-1)
         return inputs.T.expand(self.members, -1, -1)
 
-    def logits(self, inputs: Tensor, options: Tensor, rows: slice) -> Tensor:
+    def logits(self, inputs: Tensor, options: Tensor | None, rows: slice) -> Tensor:
         """The logits of some rows, (twins, atoms, rows), with the whole batch's statistics."""
         values = self._columns(inputs, options)
         for layer in self.hidden:
@@ -88,7 +102,7 @@ class CategoricalCritic(nn.Module):
         """(..., atoms, batch) to (..., batch)."""
         return (probs * self.atoms).sum(-2)
 
-    def values(self, inputs: Tensor, options: Tensor) -> Tensor:
+    def values(self, inputs: Tensor, options: Tensor | None = None) -> Tensor:
         """Each row's mean return, whatever else is in the batch: (twins, batch, 1). Gradients reach the inputs only."""
         values = self._columns(inputs, options)
         for layer in self.hidden:

@@ -1,20 +1,23 @@
 """Controllers: they turn features or beliefs into actions, and hold the critics that judge those."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 from torch import Tensor, nn
 
+from sb3_options.networks.categorical import CategoricalCritic
 from sb3_options.networks.coefficient import Coefficient
 from sb3_options.networks.distributions import Categorical
 from sb3_options.networks.heads import ActionHead, DiscreteHead
-from sb3_options.networks.layers import DuelingEnsemble, Ensemble, perceptron, target_of
+from sb3_options.networks.layers import DuelingEnsemble, Ensemble, NormalizedTrunk, perceptron, target_of
 from sb3_options.networks.normalization import RewardScale
 
 #: Critics predict values in units of this many typical rewards, which keeps their outputs near 1.
 _VALUE_UNIT = 10.0
+#: What the largest return is in a categorical critic's unit. Its atoms reach further, which leaves room for a better policy.
+_LARGEST_VALUE = 3.5
 
 
 class Layers(NamedTuple):
@@ -29,21 +32,15 @@ class Layers(NamedTuple):
 
 
 class Controller(nn.Module, ABC):
-    """The base of maximum-entropy controllers, with the temperature and the scale of rewards."""
+    """What every policy acts through."""
 
-    def __init__(self, head: ActionHead, ent_coef: float | str) -> None:
+    def __init__(self, head: ActionHead) -> None:
         super().__init__()
         self.head = head
-        self.reward_scale = RewardScale()
-        self.temperature = Coefficient(ent_coef, initial=0.1)
 
     def coefficients(self) -> dict[str, Coefficient]:
-        """Each coefficient, by the name of its setting."""
-        return {"ent_coef": self.temperature}
-
-    def value_unit(self) -> Tensor:
-        """The return that a critic's output of 1 stands for."""
-        return self.reward_scale() * _VALUE_UNIT
+        """Each coefficient that may be tuned, by the name of its setting."""
+        return {}
 
     def initial_state(self, n_envs: int) -> tuple[np.ndarray, ...]:
         """What the controller itself carries from step to step, at an episode's start."""
@@ -56,6 +53,22 @@ class Controller(nn.Module, ABC):
         """The actions and the controller's next state."""
 
 
+class SoftController(Controller):
+    """The base of maximum-entropy controllers, with the temperature and the scale of rewards."""
+
+    def __init__(self, head: ActionHead, ent_coef: float | str) -> None:
+        super().__init__(head)
+        self.reward_scale = RewardScale()
+        self.temperature = Coefficient(ent_coef, initial=0.1)
+
+    def coefficients(self) -> dict[str, Coefficient]:
+        return {"ent_coef": self.temperature}
+
+    def value_unit(self) -> Tensor:
+        """The return that a critic's output of 1 stands for."""
+        return self.reward_scale() * _VALUE_UNIT
+
+
 def softmax_policy(head: DiscreteHead, q_values: Tensor, temperature: Tensor, action_masks: Tensor | None) -> Categorical:
     """Soft Q-learning's policy. At a temperature of 0 it is greedy."""
     logits = head.advantages(q_values, action_masks) / temperature.clamp(min=1e-20)
@@ -63,7 +76,7 @@ def softmax_policy(head: DiscreteHead, q_values: Tensor, temperature: Tensor, ac
     return head.distribution(logits.clamp(-50.0, 0.0), action_masks)
 
 
-class QController(Controller):
+class QController(SoftController):
     """Twin Q-networks whose softmax is the policy, for discrete actions."""
 
     head: DiscreteHead
@@ -93,19 +106,62 @@ class QController(Controller):
         return self.head.act(log_probs * follows_policy, False, action_masks), ()
 
 
-class ActorCriticController(Controller):
+class ActorCriticController(SoftController):
     """SAC's actor and twin critics: for continuous actions, or where the critics see more than the policy."""
 
     def __init__(self, n_features: int, head: ActionHead, layers: Layers, ent_coef: float | str) -> None:
         super().__init__(head, ent_coef)
-        hidden = (layers.net_arch["qf"], layers.activation_fn, layers.layer_norm)
-        self.critic = Ensemble(
-            layers.n_critics, n_features + layers.n_privileged + head.n_critic_inputs, head.values_per_state, *hidden
-        )
+        self.critic = self._make_critic(n_features + layers.n_privileged + head.n_critic_inputs, layers)
         self.critic_target = target_of(self.critic)
-        self.actor = perceptron(n_features, head.n_outputs, layers.net_arch["pi"], layers.activation_fn)
+        self.actor = self._make_actor(n_features, layers)
+
+    def _make_critic(self, n_inputs: int, layers: Layers) -> Any:
+        hidden = (layers.net_arch["qf"], layers.activation_fn, layers.layer_norm)
+        return Ensemble(layers.n_critics, n_inputs, self.head.values_per_state, *hidden)
+
+    def _make_actor(self, n_features: int, layers: Layers) -> nn.Module:
+        return perceptron(n_features, self.head.n_outputs, layers.net_arch["pi"], layers.activation_fn)
 
     def act(
         self, features: Tensor, state: tuple[Tensor, ...], deterministic: bool, action_masks: Tensor | None
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
         return self.head.act(self.actor(features), deterministic, action_masks), ()
+
+
+class CategoricalController(SoftController):
+    """The base of controllers with a categorical critic, whose unit follows the returns instead of the rewards."""
+
+    #: The largest size of a return that has been seen lately, or 0. The algorithm fills it in.
+    largest_return: Tensor
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.register_buffer("largest_return", th.zeros(()))
+
+    def value_unit(self) -> Tensor:
+        return nn.functional.threshold(self.largest_return, 1e-30, 1.0) / _LARGEST_VALUE
+
+    def _bonus_sizes(self) -> dict[str, float]:
+        """About the most that each coefficient is multiplied by."""
+        return {"ent_coef": self.head.size}
+
+    def largest_bonus(self) -> float:
+        """About the most that entropies and switches add to a reward. What plain "auto" adds stays small."""
+        coefficients, scale = self.coefficients(), self.reward_scale()
+        sizes = self._bonus_sizes().items()
+        return sum(size * float(coefficients[name](scale)) for name, size in sizes if not coefficients[name].relative)
+
+    def entropy_target(self, setting: float | str) -> float:
+        """``"auto"`` is half of SAC's: minus half the action's size."""
+        return -self.head.size / 2 if isinstance(setting, str) else setting
+
+
+class CategoricalActorCritic(CategoricalController, ActorCriticController):
+    """For ``Box`` actions: the critics are categorical, and the actor's layers are normalised."""
+
+    def _make_critic(self, n_inputs: int, layers: Layers) -> CategoricalCritic:
+        return CategoricalCritic(layers.n_critics, n_inputs, 1, layers.net_arch["qf"], layers.activation_fn)
+
+    def _make_actor(self, n_features: int, layers: Layers) -> nn.Module:
+        trunk = NormalizedTrunk(n_features, layers.net_arch["pi"], layers.activation_fn)
+        return nn.Sequential(trunk, nn.Linear(trunk.output_dim, self.head.n_outputs))

@@ -150,3 +150,23 @@ class SquashedGaussian:
     def entropy_surplus(self, entropy: Tensor, target: float | str) -> Tensor:
         """How far ``entropy`` is above its target. "auto" is minus the action's size, as in SAC."""
         return entropy - (-self.mean.shape[-1] if isinstance(target, str) else target)
+
+
+def gaussian_log_density(values: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+    """Of a diagonal Gaussian, summed over the last axis."""
+    noise = (values - mean) / std
+    return -0.5 * math.log(2 * math.pi) * noise.shape[-1] - th.addcmul(std.log(), noise, noise, value=0.5).sum(-1)
+
+
+class PlainGaussian:
+    """A diagonal Gaussian. ``outputs`` is (..., 2 * action size): means before a tanh, deviations before a softplus."""
+
+    def __init__(self, outputs: Tensor) -> None:
+        mean, spread = outputs.chunk(2, -1)
+        self.mean, self.std = mean.tanh(), F.softplus(spread)
+
+    def log_prob(self, sample: Tensor) -> Tensor:
+        return gaussian_log_density(sample, self.mean, self.std)
+
+    def entropy(self) -> Tensor:
+        return self.std.log().sum(-1) + 0.5 * math.log(2 * math.pi * math.e) * self.std.shape[-1]

@@ -13,6 +13,7 @@ from sb3_options.networks.distributions import (
     Categorical,
     Draw,
     Factored,
+    PlainGaussian,
     SquashedGaussian,
     choose,
     mask_logits,
@@ -57,6 +58,17 @@ class ActionHead(ABC):
     @abstractmethod
     def act(self, outputs: Tensor, deterministic: bool, action_masks: Tensor | None) -> Tensor:
         """An action for each row of an actor's outputs."""
+
+    def plain_distribution(self, outputs: Tensor, action_masks: Tensor | None) -> Any:
+        """The policy of an on-policy method. Its samples may lie beyond the bounds, and :meth:`clip` makes them actions."""
+        return self.distribution(outputs, action_masks)
+
+    def plain_sample(self, outputs: Tensor, deterministic: bool, action_masks: Tensor | None) -> Tensor:
+        """A sample of :meth:`plain_distribution` for each row."""
+        return self.act(outputs, deterministic, action_masks)
+
+    def clip(self, samples: Tensor) -> Tensor:
+        return samples
 
     @abstractmethod
     def random_actions(self, n_envs: int, action_masks: np.ndarray | None) -> np.ndarray:
@@ -210,6 +222,16 @@ class BoxHead(ActionHead):
     def act(self, outputs: Tensor, deterministic: bool, action_masks: Tensor | None) -> Tensor:
         gaussian = SquashedGaussian(outputs)
         return (gaussian.mean if deterministic else sample_gaussian(gaussian.mean, gaussian.log_std)).tanh()
+
+    def plain_distribution(self, outputs: Tensor, action_masks: Tensor | None) -> PlainGaussian:
+        return PlainGaussian(outputs)
+
+    def plain_sample(self, outputs: Tensor, deterministic: bool, action_masks: Tensor | None) -> Tensor:
+        gaussian = PlainGaussian(outputs)
+        return gaussian.mean if deterministic else th.addcmul(gaussian.mean, gaussian.std, th.randn_like(gaussian.mean))
+
+    def clip(self, samples: Tensor) -> Tensor:
+        return samples.clamp(-1.0, 1.0)
 
     def random_actions(self, n_envs: int, action_masks: np.ndarray | None) -> np.ndarray:
         return (2 * np.random.random((n_envs, self.size)) - 1).astype(np.float32)

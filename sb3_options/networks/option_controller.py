@@ -9,17 +9,14 @@ from torch import Tensor, nn
 
 from sb3_options.networks.categorical import CategoricalCritic
 from sb3_options.networks.coefficient import Coefficient
-from sb3_options.networks.controllers import Controller, Layers
+from sb3_options.networks.controllers import CategoricalController, Layers, SoftController
 from sb3_options.networks.distributions import choose
 from sb3_options.networks.heads import ActionHead
 from sb3_options.networks.layers import NormalizedTrunk, Trunk, target_of
 from sb3_options.networks.option_heads import NO_OPTION, EmbeddingNetwork, OptionActor, OptionCritic, of_option
 
-#: What the largest return is in a categorical critic's unit. Its atoms reach further, which leaves room for a better policy.
-_LARGEST_VALUE = 3.5
 
-
-class OptionController(Controller):
+class OptionController(SoftController):
     """Option embeddings, an action policy, an option policy and their critics. Its state is ``(running option,)``."""
 
     #: The options' shares of the running agent's recent steps, and how often it has switched. The algorithm fills them in.
@@ -112,25 +109,16 @@ class OptionController(Controller):
         return self.head.act(of_option(self.action_outputs(features), options), deterministic, action_masks), (options,)
 
 
-class CategoricalOptionController(OptionController):
+class CategoricalOptionController(CategoricalController, OptionController):
     """For ``Box`` actions: the action critic is categorical, and the action policy's layers are normalised."""
 
-    #: The largest size of a return that has been seen lately, or 0. The algorithm fills it in.
-    largest_return: Tensor
     _actor_trunk = NormalizedTrunk
 
     def _make_action_critic(self, n_inputs: int, layers: Layers) -> nn.Module:
-        self.register_buffer("largest_return", th.zeros(()))
         return CategoricalCritic(layers.n_critics, n_inputs, self.n_options, layers.net_arch["qf"], layers.activation_fn)
 
-    def value_unit(self) -> Tensor:
-        return nn.functional.threshold(self.largest_return, 1e-30, 1.0) / _LARGEST_VALUE
-
-    def largest_bonus(self) -> float:
-        """About the most that entropies and switches add to a reward. What plain "auto" adds stays small."""
-        sizes = {"ent_coef": self.head.size, "option_ent_coef": math.log(self.n_options), "switch_cost": self.n_options > 1}
-        coefficients, scale = self.coefficients(), self.reward_scale()
-        return sum(size * float(coefficients[name](scale)) for name, size in sizes.items() if not coefficients[name].relative)
+    def _bonus_sizes(self) -> dict[str, float]:
+        return super()._bonus_sizes() | {"option_ent_coef": math.log(self.n_options), "switch_cost": self.n_options > 1}
 
     def soft_option_values(self, features: Tensor, actor_features: Tensor) -> Tensor:
         if self.n_options > 1:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
@@ -39,6 +39,8 @@ class Transitions(NamedTuple):
     #: For windows: the windows themselves, whose time and batch axes were flattened into rows, and any latent states.
     windows: SequenceSamples | None = None
     latents: Latents | None = None
+    #: For rows that ``as_steps`` made: the transitions that it made them of.
+    padded: Any = None
 
     def target_mask(self) -> Tensor | None:
         """``mask``, less the rows whose target needs a state with unknown legal actions, as after a time limit."""

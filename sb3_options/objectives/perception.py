@@ -68,7 +68,7 @@ def perceive_windows(encoder: Encoder, belief: Belief, windows: SequenceSamples)
 
 
 def as_steps(batch: Transitions) -> Transitions:
-    """Windows with options as plain rows, one window after another. A short window repeats its steps in place of padding.
+    """Windows as plain rows, one window after another. A short window repeats its steps in place of padding.
 
     Padding could be masked in a loss, but not in the statistics of a normalised layer.
     """
@@ -81,7 +81,7 @@ def as_steps(batch: Transitions) -> Transitions:
     for name in ("options", "previous_options", "last_options"):
         fields[name] = None if getattr(windows, name) is None else getattr(windows, name).flatten()
     steps = Transitions._make(None if value is None else value.index_select(0, rows) for value in fields.values())
-    return steps._replace(target_features=steps.features.detach)
+    return steps._replace(target_features=steps.features.detach, padded=batch)
 
 
 def _encode(encoder: Encoder, observations: TensorObservation) -> Tensor:

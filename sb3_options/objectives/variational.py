@@ -18,6 +18,11 @@ from sb3_options.support.spaces import map_parts, parts
 _IMAGE_STRIDE = 8
 
 
+def rows_to_decode(mask: Tensor) -> Tensor:
+    """A few of the real steps, as rows of the flattened windows."""
+    return th.multinomial(mask.flatten(), max(mask.numel() // _IMAGE_STRIDE, 8), replacement=True)
+
+
 @dataclass
 class VariationalBound(Objective):
     """Each term is a mean over real steps and over dimensions.
@@ -55,7 +60,7 @@ class VariationalBound(Objective):
         frames = windows.trained_frames()
         mask: Tensor | None = windows.mask.flatten()
         if self.belief.model.has_images:
-            rows = th.multinomial(windows.mask.flatten(), max(len(latents) // _IMAGE_STRIDE, 8), replacement=True)
+            rows = rows_to_decode(windows.mask)
             frames, latents, mask = map_parts(lambda part: part[rows], frames), latents[rows], None
         targets, decoded = parts(self.preprocessor(frames)), self.belief.model.decode(latents)
         return th.stack([reconstruction_error(decoded[key], targets[key], mask, self.relative) for key in decoded]).mean()

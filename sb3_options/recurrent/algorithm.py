@@ -1,5 +1,6 @@
 """The base of off-policy algorithms with memory."""
 
+import math
 import warnings
 from typing import Annotated, Any, ClassVar
 
@@ -11,19 +12,30 @@ from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 
 from sb3_options.common import settings
-from sb3_options.common.algorithm import StatefulAlgorithm
 from sb3_options.common.policy import State
-from sb3_options.networks.controllers import QController
+from sb3_options.common.surveying import Surveyor
+from sb3_options.networks.controllers import CategoricalActorCritic, QController
 from sb3_options.objectives.base import Objective, Transitions
 from sb3_options.objectives.control import SoftActorCritic, SoftQLearning
+from sb3_options.objectives.distributional import WindowActor, WindowBackup
 from sb3_options.objectives.perception import perceive_windows
 from sb3_options.recurrent.buffer import SequenceReplayBuffer
 from sb3_options.recurrent.policy import CnnPolicy, MultiInputPolicy, RecurrentPolicy
 from sb3_options.replay.views import SequenceSamples
 from sb3_options.support import checks
 
+#: A categorical critic has this many updates for each of the actor's.
+_POLICY_DELAY = 2
+#: With ``sequence_length="episode"``, a window has at most this many steps. It grows in strides of the second number,
+#: since every new length has to be recorded anew.
+_LONGEST_WINDOW, _WINDOW_STRIDE = 1024, 8
 
-class RecurrentAlgorithm(StatefulAlgorithm):
+
+def _window(name: str, value: Any) -> int | str:
+    return checks.choice("episode")(name, value) if isinstance(value, str) else settings.window_length(name, value)
+
+
+class RecurrentAlgorithm(Surveyor):
     """Soft Q-learning, or SAC for ``Box`` actions, on a belief and windows of steps. ``SVQN`` documents the arguments."""
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -33,7 +45,7 @@ class RecurrentAlgorithm(StatefulAlgorithm):
     }
 
     policy: RecurrentPolicy
-    sequence_length: int
+    sequence_length: int | str
     burn_in: int
     store_states: bool
     balance_losses: bool
@@ -43,6 +55,8 @@ class RecurrentAlgorithm(StatefulAlgorithm):
 
     #: The last value of the exploration schedule.
     _scheduled_rate: float | None = None
+    #: What ``sequence_length="episode"`` stands for at present.
+    _episode_window = _WINDOW_STRIDE
 
     def __init__(
         self,
@@ -65,7 +79,7 @@ class RecurrentAlgorithm(StatefulAlgorithm):
         target_update_interval: settings.Count = 1,
         target_entropy: settings.Target = "auto",
         *,
-        sequence_length: Annotated[int, settings.window_length, settings.FOR_BUFFER] = 16,
+        sequence_length: Annotated[int | str, _window, settings.FOR_BUFFER] = 16,
         burn_in: Annotated[int, settings.burn_in, settings.FOR_BUFFER] = 0,
         store_states: settings.BufferFlag = True,
         balance_losses: settings.Flag = True,
@@ -90,7 +104,9 @@ class RecurrentAlgorithm(StatefulAlgorithm):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        needed = (self.burn_in + self.sequence_length + self.n_steps) * self.n_envs
+        needed = (
+            self.burn_in + (1 if isinstance(self.sequence_length, str) else self.sequence_length) + self.n_steps
+        ) * self.n_envs
         if self.buffer_size < needed:
             raise ValueError(
                 f"burn_in={self.burn_in} plus sequence_length={self.sequence_length} and n_steps={self.n_steps}, for "
@@ -118,10 +134,13 @@ class RecurrentAlgorithm(StatefulAlgorithm):
         return SequenceReplayBuffer
 
     def _buffer_arguments(self) -> dict[str, Any]:
-        return super()._buffer_arguments() | {"state_size": self.policy.belief.memory.state_size}
+        arguments = super()._buffer_arguments() | {"state_size": self.policy.belief.memory.state_size}
+        return arguments | ({"sequence_length": self._episode_window} if self.sequence_length == "episode" else {})
 
     def _make_objectives(self) -> list[Objective]:
         controller: Any = self.policy.controller
+        if isinstance(controller, CategoricalActorCritic):
+            return [WindowBackup(controller), WindowActor(controller, self.target_entropy)]
         objective = SoftQLearning if isinstance(controller, QController) else SoftActorCritic
         return [objective(controller, self.target_entropy, self._weigh_critic_loss)]
 
@@ -132,12 +151,20 @@ class RecurrentAlgorithm(StatefulAlgorithm):
         return loss * self.policy.controller.value_unit().square()
 
     def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
-        return *super()._prepare_update(batch_size), self._normalizes_observations()
+        buffer: Any = self.replay_buffer
+        buffer.whole_episodes = self.sequence_length == "episode"
+        if self._survey_if_due() and buffer.whole_episodes:
+            longest = min(int(buffer.episode_steps[: buffer.size()].max()) + 1, _LONGEST_WINDOW)
+            buffer.sequence_length = self._episode_window = math.ceil(longest / _WINDOW_STRIDE) * _WINDOW_STRIDE
+        with_delayed = self.policy.critic_type == "scalar" or self._n_updates % _POLICY_DELAY == 0
+        return *super()._prepare_update(batch_size), self._normalizes_observations(), with_delayed
 
-    def _losses(self, samples: SequenceSamples, update_normalizer: bool = False) -> tuple[Tensor, dict[str, Tensor]]:
+    def _losses(
+        self, samples: SequenceSamples, update_normalizer: bool = False, with_delayed: bool = True
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         if update_normalizer:
             self.policy.encoder.update_statistics(samples.trained_frames(), samples.mask.flatten())
-        return super()._losses(samples)
+        return super()._losses(samples, with_delayed)
 
     def _perceive(self, samples: SequenceSamples) -> Transitions:
         return perceive_windows(self.policy.encoder, self.policy.belief, samples)
@@ -172,6 +199,13 @@ class RecurrentAlgorithm(StatefulAlgorithm):
         if self.exploration_initial_eps or self.exploration_final_eps:
             self.logger.record("rollout/exploration_rate", self.exploration_rate)
         return super()._sample_action(learning_starts, action_noise, n_envs)
+
+    def belief(self, observation: Any, state: State | None = None, episode_start: np.ndarray | None = None) -> np.ndarray:
+        """What the agent makes of its episode up to this observation, and acts on: (size,), or (envs, size) for a batch.
+
+        The arguments are those that ``predict`` would get at this step.
+        """
+        return self.policy.belief_at(observation, state, episode_start)
 
     def q_values(self, observation: Any, state: State | None = None, episode_start: np.ndarray | None = None) -> np.ndarray:
         """Each discrete action's soft value, in units of return: (actions,), or (envs, actions) for a batch.

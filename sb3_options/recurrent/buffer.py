@@ -17,6 +17,9 @@ class SequenceReplayBuffer(WithMemory):
     :param burn_in: The number of steps before a window that only warm up the recurrent state.
     """
 
+    #: Whether a window starts with its episode, unless it would then miss the step that was drawn.
+    whole_episodes = False
+
     def __init__(self, *args: Any, sequence_length: int = 16, burn_in: int = 0, **kwargs: Any) -> None:
         self.sequence_length = sequence_length
         self.burn_in = burn_in
@@ -24,7 +27,8 @@ class SequenceReplayBuffer(WithMemory):
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> SequenceSamples:  # type: ignore[override]
         envs = samplers.random_envs(self, batch_inds)
-        return self.windows(samplers.window_starts(self, batch_inds, envs, self.sequence_length), envs, env)
+        starts = samplers.window_starts(self, batch_inds, envs, self.sequence_length, self.whole_episodes)
+        return self.windows(starts, envs, env)
 
     def windows(self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None = None) -> SequenceSamples:
         """The windows that start at the given rows of the given envs."""

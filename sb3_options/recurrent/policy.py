@@ -9,8 +9,9 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_options.common.policy import State, StatefulPolicy
+from sb3_options.networks import categorical
 from sb3_options.networks.beliefs import Belief
-from sb3_options.networks.controllers import ActorCriticController, QController
+from sb3_options.networks.controllers import ActorCriticController, CategoricalActorCritic, QController
 from sb3_options.networks.heads import DiscreteHead
 from sb3_options.support import checks
 
@@ -24,6 +25,8 @@ class RecurrentPolicy(StatefulPolicy):
     :param rnn_type: ``"gru"``, ``"lstm"``, or ``None`` for no memory.
     :param hidden_size: The width of the recurrent core, and of the layer that feeds it.
     :param use_previous_action: Feed the previous action to the core beside the observation.
+    :param critic_type: ``"categorical"`` predicts a distribution over returns, with normalised layers in the critics and
+        the actor. ``"scalar"`` predicts their mean. ``"auto"`` is the first for ``Box`` actions, unless ``layer_norm`` is off.
     :param kwargs: See :class:`~sb3_options.common.policy.StatefulPolicy`. The algorithm passes ``ent_coef`` itself.
     """
 
@@ -39,9 +42,12 @@ class RecurrentPolicy(StatefulPolicy):
         hidden_size: int = 64,
         use_previous_action: bool = True,
         ent_coef: float | str = "auto",
+        critic_type: str = "auto",
         **kwargs: Any,
     ) -> None:
-        self.net_arch = checks.architecture(net_arch, {"pi": [64, 64], "qf": [64, 64]})
+        self.critic_type = categorical.choose_critic(critic_type, action_space, kwargs.get("layer_norm", True))
+        sizes = categorical.ARCHITECTURE if self.critic_type == "categorical" else {"pi": [64, 64], "qf": [64, 64]}
+        self.net_arch = checks.architecture(net_arch, sizes)
         self.rnn_type = checks.optional(checks.choice("gru", "lstm"))("rnn_type", rnn_type)
         self.hidden_size = checks.width("hidden_size", hidden_size)
         self.use_previous_action = checks.flag("use_previous_action", use_previous_action)
@@ -50,16 +56,23 @@ class RecurrentPolicy(StatefulPolicy):
 
     def _build_parts(self) -> None:
         self.belief = self._make_belief()
+        controller_class: Any = CategoricalActorCritic if self.critic_type == "categorical" else ActorCriticController
         # A Q-network is its own policy, so it cannot be shown more than the policy.
-        controller_class = (
-            QController if isinstance(self.head, DiscreteHead) and not self.privileged_keys else ActorCriticController
-        )
+        if isinstance(self.head, DiscreteHead) and not self.privileged_keys:
+            controller_class = QController
         self.controller = controller_class(self.belief.size, self.head, self._layers(), self.ent_coef)
 
     def _make_belief(self, belief_class: type[Belief] = Belief) -> Any:
         return belief_class(
             self.encoder.size, self.head, self.hidden_size, self.rnn_type, self.use_previous_action, self.activation_fn
         )
+
+    @th.no_grad()
+    def belief_at(self, observation: Any, state: State | None = None, episode_start: np.ndarray | None = None) -> np.ndarray:
+        """What the policy acts on: (size,), or (envs, size) for a batch. The arguments are those of ``predict``."""
+        tensors, tensor_state, vectorized = self._inputs(observation, state, episode_start)
+        beliefs = self.perceive(tensors, tensor_state)[0]
+        return (beliefs if vectorized else beliefs[0]).cpu().numpy()
 
     @th.no_grad()
     def q_values(self, observation: Any, state: State | None = None, episode_start: np.ndarray | None = None) -> np.ndarray:

@@ -28,12 +28,13 @@ def rows_ending_in_recent(ring: EpisodeBuffer, batch_size: int) -> np.ndarray:
     return rows
 
 
-def window_starts(ring: EpisodeBuffer, rows: np.ndarray, envs: np.ndarray, length: int) -> np.ndarray:
-    """The first rows of windows that hold the given ones at a random place.
+def window_starts(ring: EpisodeBuffer, rows: np.ndarray, envs: np.ndarray, length: int, whole: bool = False) -> np.ndarray:
+    """The first rows of windows that hold the given ones at a random place, or if ``whole``, where they can, from the start.
 
     If the given rows were the windows' starts, an episode's first steps would rarely be trained.
     """
-    shifts = np.minimum(np.random.randint(length, size=len(rows)), ring.steps_behind(rows, envs))
+    behind = ring.steps_behind(rows, envs)
+    shifts = np.where(whole & (behind < length), behind, np.minimum(np.random.randint(length, size=len(rows)), behind))
     return (rows - shifts) % ring.buffer_size
 
 

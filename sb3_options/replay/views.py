@@ -60,10 +60,12 @@ class SequenceSamples(NamedTuple):
     options: Tensor | None = None
     previous_options: Tensor | None = None
     last_options: Tensor | None = None
+    #: With ``n_steps`` above 1, each step's own reward: (length, batch).
+    step_rewards: Tensor | None = None
 
-    def trained_frames(self) -> TensorObservation:
-        """The observations of the steps that get a loss, as rows that line up with ``mask.flatten()``."""
-        return map_parts(lambda part: part[: len(self.mask)].flatten(0, 1), self.observations)
+    def trained_frames(self, ahead: int = 0) -> TensorObservation:
+        """The observations of the steps that get a loss, or of the next, as rows that line up with ``mask.flatten()``."""
+        return map_parts(lambda part: part[ahead : ahead + len(self.mask)].flatten(0, 1), self.observations)
 
 
 def read_steps(
@@ -130,11 +132,13 @@ def read_windows(
         states = ring.read("states", rows - warm_up, envs).float()
     else:
         states = ring.tensor(np.zeros((len(rows), ring.state_size), np.float32))
-    options = {}
+    extras = {}
     if isinstance(ring, WithOptions):
-        options = {name: ring.read(name, rows + steps, envs) for name in ("options", "previous_options")}
+        extras = {name: ring.read(name, rows + steps, envs) for name in ("options", "previous_options")}
         if ring.n_steps > 1:
-            options["last_options"] = ring.read("options", rows + steps + horizons - 1, envs)
+            extras["last_options"] = ring.read("options", rows + steps + horizons - 1, envs)
+    if ring.n_steps > 1:
+        extras["step_rewards"] = ring.tensor(ring.read_returns(rows + steps, envs, np.ones_like(steps), normalizer, goals)[0])
     return SequenceSamples(
         observations=observations,
         previous_actions=ring.tensor(np.concatenate([ring.previous_actions[rows, envs][None], actions])),
@@ -146,7 +150,7 @@ def read_windows(
         mask=ring.tensor((times[:length] < lengths).astype(np.float32)),
         states=states,
         burn_in=_read_burn_in(ring, rows, envs, burn_in, warm_up, normalizer, goals) if burn_in else None,
-        **options,
+        **extras,
     )
 
 

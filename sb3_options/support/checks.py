@@ -103,11 +103,11 @@ def widths(name: str, value: Any) -> list[int]:
 
 
 def architecture(value: Any, defaults: dict[str, list[int]]) -> dict[str, list[int]]:
-    """Read SB3's forms of ``net_arch``: a list for both ``pi`` and ``qf``, or a dict with some keys of ``defaults``."""
+    """Read SB3's forms of ``net_arch``: a list for the first two keys of ``defaults``, or a dict with some of them."""
     if value is None:
         value = {}
     elif not isinstance(value, dict):
-        value = dict.fromkeys(("pi", "qf"), widths("net_arch", value))
+        value = dict.fromkeys(list(defaults)[:2], widths("net_arch", value))
     check_names("net_arch key", value, defaults)
     return {key: widths(f"net_arch['{key}']", value.get(key, default)) for key, default in defaults.items()}
 

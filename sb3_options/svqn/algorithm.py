@@ -5,9 +5,13 @@ from typing import Any, ClassVar
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_options.common import settings
-from sb3_options.objectives.base import Objective
+from sb3_options.networks.predictor import WEIGHT
+from sb3_options.objectives.base import Objective, Transitions
+from sb3_options.objectives.prediction import Prediction
 from sb3_options.objectives.variational import VariationalBound
 from sb3_options.recurrent.algorithm import RecurrentAlgorithm
+from sb3_options.replay.views import SequenceSamples
+from sb3_options.svqn.dropout import drop_frames, droppable_keys
 from sb3_options.svqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 
 
@@ -34,11 +38,14 @@ class SVQN(RecurrentAlgorithm):
     :param ent_coef: The temperature: a number in units of reward, ``"auto"``, or ``"auto_0.1"`` to tune it from 0.1.
     :param target_update_interval: Update the target critics every so many gradient steps.
     :param target_entropy: The entropy that a tuned ``ent_coef`` aims at, in nats.
-    :param sequence_length: The number of steps in a window that get a loss.
+    :param sequence_length: The number of steps in a window that get a loss, or ``"episode"`` for whole episodes.
     :param burn_in: The number of steps before a window that only warm up the recurrent state.
     :param store_states: Start windows from the recurrent state that the agent had then, instead of from zero.
     :param kl_coef: The weight of the two KL terms.
     :param reconstruction_coef: The weight of the two reconstruction terms.
+    :param prediction_coef: The weight of the errors in predicting the next observation and the reward.
+    :param frame_dropout: Hide frames from the belief in training, so that it learns to go on without them. Each window
+        draws its share of blank frames from 0 to this. Only images are blanked or, if there are none, ``Box`` parts.
     :param balance_losses: Divide the TD loss by its running mean, and the observations' reconstruction error by their
         variance, so that the two weights mean the same on every task.
     :param exploration_fraction: The share of training over which the chance of a random discrete action changes.
@@ -66,13 +73,41 @@ class SVQN(RecurrentAlgorithm):
     policy: MlpPolicy
 
     def __init__(
-        self, *args: Any, kl_coef: settings.Weight = 0.01, reconstruction_coef: settings.Weight = 1.0, **kwargs: Any
+        self,
+        *args: Any,
+        kl_coef: settings.Weight = 0.01,
+        reconstruction_coef: settings.Weight = 1.0,
+        prediction_coef: settings.Weight = WEIGHT,
+        frame_dropout: settings.Fraction = 0.0,
+        **kwargs: Any,
     ) -> None:
-        self.kl_coef, self.reconstruction_coef = kl_coef, reconstruction_coef
+        self.kl_coef, self.reconstruction_coef, self.prediction_coef = kl_coef, reconstruction_coef, prediction_coef
+        self.frame_dropout = frame_dropout
         super().__init__(*args, **kwargs)
 
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if self.prediction_coef and self._policy_arguments().get("predictor_size") == 0:
+            raise ValueError(
+                f"prediction_coef={self.prediction_coef} needs a predictor, which a policy with predictor_size=0 or from "
+                "format 1 lacks. Set prediction_coef=0, or build a new model."
+            )
+        if self.frame_dropout and not droppable_keys(self.observation_space):
+            raise ValueError(f"frame_dropout needs images or Box observations, not {self.observation_space}. Leave it out.")
+
+    def _perceive(self, samples: SequenceSamples) -> Transitions:
+        if not self.frame_dropout:
+            return super()._perceive(samples)
+        shown = drop_frames(samples.observations, droppable_keys(self.policy.acting_layout.space), self.frame_dropout)
+        # The model is still taught what the hidden frames held.
+        return super()._perceive(samples._replace(observations=shown))._replace(windows=samples)
+
     def _make_objectives(self) -> list[Objective]:
-        belief, preprocessor = self.policy.belief, self.policy.encoder.preprocessor
+        belief, preprocessor, objectives = self.policy.belief, self.policy.encoder.preprocessor, super()._make_objectives()
         belief.draws_samples = bool(self.kl_coef or self.reconstruction_coef)
-        bound = VariationalBound(belief, preprocessor, self.kl_coef, self.reconstruction_coef, relative=self.balance_losses)
-        return [*super()._make_objectives(), *[bound] * belief.draws_samples]
+        if belief.draws_samples:
+            weights = (self.kl_coef, self.reconstruction_coef)
+            objectives.append(VariationalBound(belief, preprocessor, *weights, relative=self.balance_losses))
+        if self.prediction_coef and self.policy.predictor is not None:
+            objectives.append(Prediction(self.policy.predictor, belief, preprocessor, self.prediction_coef))
+        return objectives

@@ -7,6 +7,7 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_options.networks.beliefs import Belief, VariationalBelief
+from sb3_options.networks.predictor import WIDTH, Predictor
 from sb3_options.recurrent.policy import RecurrentPolicy
 from sb3_options.support import checks
 
@@ -17,6 +18,7 @@ class MlpPolicy(RecurrentPolicy):
     :param latent_dim: The size of the latent state.
     :param q_input: What values and actions are computed from: the ``"latent"`` state alone, as in the paper,
         or ``"both"`` that and the recurrent core's output.
+    :param predictor_size: The width of the layer that predicts the next observation and the reward, or 0 for none.
     :param kwargs: See :class:`~sb3_options.recurrent.policy.RecurrentPolicy`.
     """
 
@@ -30,11 +32,18 @@ class MlpPolicy(RecurrentPolicy):
         *,
         latent_dim: int = 32,
         q_input: str = "both",
+        predictor_size: int = WIDTH,
         **kwargs: Any,
     ) -> None:
         self.latent_dim = checks.width("latent_dim", latent_dim)
         self.q_input = checks.choice("both", "latent")("q_input", q_input)
+        self.predictor_size = checks.whole(0, 16_384)("predictor_size", predictor_size)
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
+
+    def _build_parts(self) -> None:
+        super()._build_parts()
+        sizes = (self.belief.size + self.head.size, self.predictor_size)
+        self.predictor = Predictor(self.acting_layout, *sizes, self.activation_fn) if self.predictor_size else None
 
     def _make_belief(self, belief_class: type[Belief] = VariationalBelief) -> Any:
         belief = super()._make_belief(belief_class)

@@ -13,9 +13,12 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import Tensor
 
 from sb3_options.common import settings
+from sb3_options.common.forcing import AlgorithmWithOptions
 from sb3_options.common.policy import State
+from sb3_options.networks import predictor
 from sb3_options.objectives.base import Loss, Objective, Transitions, total
 from sb3_options.objectives.perception import as_steps, perceive_steps, perceive_windows
+from sb3_options.objectives.prediction import Prediction
 from sb3_options.skills import fixed
 from sb3_options.skills.exploration import Spell
 from sb3_options.skills.plan import Plan
@@ -46,7 +49,7 @@ def _which_options(name: str, value: Any) -> bool | list[int]:
     return checks.flag(name, value)
 
 
-class VMOC(Learner):
+class VMOC(AlgorithmWithOptions, Learner):
     """Variational Markovian Option Critic: off-policy, maximum-entropy learning of options (skills).
 
     Each of the four coefficients is a number in units of reward, ``"auto"`` to tune it, or ``"auto_0.1"`` to tune
@@ -88,6 +91,7 @@ class VMOC(Learner):
     :param sequence_length: With memory (``rnn_type`` in ``policy_kwargs``), the steps in a replayed window; ``"auto"`` is 16.
         A batch has ``batch_size`` steps, in as many windows as that takes.
     :param burn_in: With memory, the steps before a window that only refresh the recurrent state.
+    :param prediction_coef: With memory, the weight of predicting the next observation and the reward; ``"auto"`` is SVQN's.
     :param max_grad_norm: Clip the gradient's norm to this, or ``None``.
     :param compile_update: Run the losses through ``torch.compile``, and on CUDA as a CUDA graph. It is meant for a GPU.
     :param record_update: On a CPU, replay acting and the update from a recording, which is faster and changes only rounding.
@@ -123,6 +127,7 @@ class VMOC(Learner):
     freeze_options: bool | list[int]
     sequence_length: int | str
     burn_in: int
+    prediction_coef: float | str
     fixed_options: list[fixed.FixedOption]
 
     _skill_training: SkillTraining | None
@@ -163,6 +168,7 @@ class VMOC(Learner):
         policy_delay: Annotated[int | str, checks.auto_or(checks.whole(1))] = "auto",
         sequence_length: Annotated[int | str, checks.auto_or(settings.window_length)] = "auto",
         burn_in: Annotated[int, settings.burn_in] = 0,
+        prediction_coef: Annotated[float | str, checks.auto_or(checks.number())] = "auto",
         max_grad_norm: settings.GradientNorm = None,
         compile_update: settings.Switch = False,
         record_update: settings.Switch = True,
@@ -190,8 +196,10 @@ class VMOC(Learner):
             raise ValueError(f"target_entropy={self.target_entropy} has no effect with freeze_options=True. Leave it out.")
         if not isinstance(self.target_option_entropy, str):
             checks.number(0, math.log(self.n_options))("target_option_entropy", self.target_option_entropy)
-        if not self._has_memory() and (self.burn_in or self.sequence_length != "auto"):
-            raise ValueError("sequence_length and burn_in have no effect without memory. Give policy_kwargs an rnn_type.")
+        if not self._has_memory() and (self.burn_in or {self.sequence_length, self.prediction_coef} != {"auto"}):
+            raise ValueError(
+                "sequence_length, burn_in and prediction_coef have no effect without memory. Give policy_kwargs an rnn_type."
+            )
         has_territories = self._policy_arguments().get("option_type") == "territories"
         if not has_territories and (unused := self._territory_settings()):
             raise ValueError(
@@ -259,8 +267,14 @@ class VMOC(Learner):
         return 1 / (_DURATION if isinstance(self.target_duration, str) else self.target_duration)
 
     def _make_objectives(self) -> list[Objective]:
+        policy, weight = self.policy, predictor.WEIGHT if isinstance(self.prediction_coef, str) else self.prediction_coef
+        self._skill_training = None if policy.skills is None else SkillTraining(self)
+        if policy.belief is None or not weight:
+            return self._control_objectives()
+        return [*self._control_objectives(), Prediction(policy.predictor, policy.belief, policy.encoder.preprocessor, weight)]
+
+    def _control_objectives(self) -> list[Objective]:
         controller = self.policy.controller
-        self._skill_training = None if self.policy.skills is None else SkillTraining(self)
         if controller.n_options == 1 and not self._territory_settings():
             return single_option_objectives(controller, self.target_entropy, self._delay())
         targets = (entropy_target(controller, self.target_entropy), self.target_option_entropy, self._target_switch_rate())
@@ -325,27 +339,6 @@ class VMOC(Learner):
         if self._skill_training is not None:
             self.logger.record("options/exploring", self._plan.exploring * self._skill_training.uses_options)
         super().dump_logs()
-
-    def predict(  # type: ignore[override]
-        self,
-        observation: Any,
-        state: State | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-        action_masks: np.ndarray | None = None,
-        option: int | np.ndarray | None = None,
-    ) -> tuple[np.ndarray, State]:
-        """Choose an option and an action. Nothing in the model changes: pass the returned state to the next call.
-
-        :param observation: One observation, or one per env.
-        :param state: What the last call returned; ``None`` at the start.
-        :param episode_start: For each env, whether its episode starts here, which ends its option.
-        :param deterministic: Take the likeliest option and action instead of drawing them.
-        :param action_masks: For each env and discrete action, whether the action is legal.
-        :param option: Force this option: one for all envs, or one for each.
-        :return: The action and the next state, whose first entry is each env's running option.
-        """
-        return self.policy.predict(observation, state, episode_start, deterministic, action_masks, option)
 
     def learn_options(self, total_timesteps: float, *args: Any, **kwargs: Any) -> "VMOC":
         """Learn the skills without looking at any reward. It takes the arguments of ``learn``.

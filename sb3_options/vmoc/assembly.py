@@ -31,8 +31,7 @@ class SingleOptionObjective(Objective):
 
 
 def entropy_target(controller: OptionController, setting: float | str) -> float | str:
-    """With a categorical critic, ``"auto"`` is half of SAC's: minus half the action's size."""
-    return -controller.head.size / 2 if setting == "auto" and isinstance(controller, CategoricalOptionController) else setting
+    return controller.entropy_target(setting) if isinstance(controller, CategoricalOptionController) else setting
 
 
 def with_backup(objective: OptionObjective, policy_delay: int) -> list[Objective]:

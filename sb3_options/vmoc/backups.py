@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import torch as th
 from torch import Tensor
 
-from sb3_options.networks.categorical import BOUND
 from sb3_options.networks.distributions import choose, pick
 from sb3_options.networks.option_controller import OptionController
 from sb3_options.networks.option_heads import log_softmax, of_option
 from sb3_options.objectives.base import Loss, Objective, Transitions
-from sb3_options.objectives.losses import categorical_loss, project_onto_atoms, td_targets, twin_loss
+from sb3_options.objectives.distributional import categorical_backup
+from sb3_options.objectives.losses import td_targets, twin_loss
 from sb3_options.vmoc import losses
 
 
@@ -67,25 +67,14 @@ class CategoricalBackup(Objective):
     controller: OptionController
 
     def __call__(self, batch: Transitions) -> Loss:
-        controller, head, unit = self.controller, self.controller.head, self.controller.value_unit()
-        critic, size = controller.action_critic, len(batch.rewards)
+        controller, head = self.controller, self.controller.head
         assert batch.options is not None
         with th.no_grad():
             next_options, bonus = self._draw_next_options(batch)
             draw = head.distribution(of_option(controller.action_outputs(batch.next_actor_features), next_options)).draw()
             bonus = bonus + controller.temperature(controller.reward_scale()) * draw.entropy
-        # Present and next pairs go through each critic together, so that both are normalised alike.
-        inputs = th.cat(
-            [head.critic_inputs(batch.features, batch.actions), head.critic_inputs(batch.next_features, draw.actions)]
-        )
-        options = th.cat([batch.options, next_options])
-        with th.no_grad():
-            probs = controller.action_critic_target.logits(inputs, options, slice(size, None)).softmax(1)
-            lowest = pick(probs.permute(1, 2, 0), critic.mean(probs).argmin(0))
-            returns = td_targets(td_targets(batch.rewards, batch.discounts, bonus) / unit, batch.discounts, critic.atoms)
-            targets = project_onto_atoms(lowest, returns, BOUND)
-        loss = categorical_loss(critic.logits(inputs, options, slice(size)), targets)
-        return Loss(loss, {"critic_loss": loss})
+        critics = (controller.action_critic, controller.action_critic_target)
+        return categorical_backup(controller, critics, batch, draw.actions, bonus, th.cat([batch.options, next_options]))
 
     def _draw_next_options(self, batch: Transitions) -> tuple[Tensor, Tensor | float]:
         """An option for each next state, and what choosing it adds to the return, in units of reward."""

@@ -10,10 +10,12 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
 
-from sb3_options.common.policy import State, StatefulPolicy, TensorState
+from sb3_options.common.forcing import PolicyWithOptions
+from sb3_options.common.policy import State, TensorState
+from sb3_options.networks import categorical
 from sb3_options.networks.beliefs import Belief
 from sb3_options.networks.option_controller import CategoricalOptionController, OptionController
-from sb3_options.networks.option_heads import NO_OPTION
+from sb3_options.networks.predictor import WIDTH, Predictor
 from sb3_options.skills import fixed
 from sb3_options.skills.objectives import LARGEST_RETURN
 from sb3_options.skills.repertoire import Chooser, Skills
@@ -22,20 +24,10 @@ from sb3_options.support import checks
 from sb3_options.support.spaces import ObservationLayout, TensorObservation, join, map_parts, parts, subspace
 
 _DEFAULT_ARCHITECTURE = {"pi": [256, 256], "qf": [256, 256], "option_pi": [64, 64], "option_qf": [128, 128]}
-_CATEGORICAL_ARCHITECTURE = {"pi": [128, 128], "qf": [128, 128, 128]}
 _HIDDEN_SIZE = 64
 
 
-def _choose_critic(critic_type: str, action_space: spaces.Space, layer_norm: Any) -> str:
-    possible = isinstance(action_space, spaces.Box) and bool(layer_norm)
-    if checks.choice("auto", "categorical", "scalar")("critic_type", critic_type) == "auto":
-        return "categorical" if possible else "scalar"
-    if critic_type == "categorical" and not possible:
-        raise ValueError("critic_type='categorical' needs Box actions and layer_norm=True. Leave it out.")
-    return critic_type
-
-
-class MlpOptionPolicy(StatefulPolicy):
+class MlpOptionPolicy(PolicyWithOptions):
     """VMOC's policy for vector observations. Its state is ``(running option,)``, -1 before the first step.
 
     :param net_arch: A list of widths for the action policy and the action critic, or a dict with some of the keys
@@ -49,8 +41,8 @@ class MlpOptionPolicy(StatefulPolicy):
         With ``"territories"``, all learn the task, each in its own states. VMOC makes ``"auto"`` the first, unless it is
         given an argument that only the second uses.
     :param option_keys: The keys of a ``Dict`` observation that the skills see. By default all.
-    :param rnn_type: ``"gru"`` or ``"lstm"`` gives the options a memory, which the critics train. They then have territories,
-        one features extractor serves all, and the state goes on with the recurrent state and the previous action.
+    :param rnn_type: ``"gru"`` or ``"lstm"`` gives the options a memory, which the critics and a predictor train. They then
+        have territories, one features extractor serves all, and the state goes on as SVQN's is.
     :param hidden_size: The memory's size; by default 64.
     :param kwargs: See :class:`~sb3_options.common.policy.StatefulPolicy`. VMOC passes the remaining arguments itself.
     """
@@ -81,8 +73,8 @@ class MlpOptionPolicy(StatefulPolicy):
         hidden_size: int | None = None,
         **kwargs: Any,
     ) -> None:
-        self.critic_type = _choose_critic(critic_type, action_space, kwargs.get("layer_norm", True))
-        sizes = _CATEGORICAL_ARCHITECTURE if self.critic_type == "categorical" else {}
+        self.critic_type = categorical.choose_critic(critic_type, action_space, kwargs.get("layer_norm", True))
+        sizes = categorical.ARCHITECTURE if self.critic_type == "categorical" else {}
         self.net_arch = checks.architecture(net_arch, _DEFAULT_ARCHITECTURE | sizes)
         self.embedding_dim = checks.width("embedding_dim", embedding_dim)
         self.share_features_extractor = checks.flag("share_features_extractor", share_features_extractor)
@@ -111,6 +103,7 @@ class MlpOptionPolicy(StatefulPolicy):
         if isinstance(self.hidden_size, int):
             self.belief = Belief(self.encoder.size, self.head, self.hidden_size, self.rnn_type, True, self.activation_fn)
             self.controller = self._make_controller(self.belief.size, self.n_options)
+            self.predictor = Predictor(self.acting_layout, self.belief.size + self.head.size, WIDTH, self.activation_fn)
             return
         self.encoder.add_critic_extractor(self.share_features_extractor)
         if self.option_type == "territories" or self.n_choices == 1:
@@ -195,32 +188,6 @@ class MlpOptionPolicy(StatefulPolicy):
         for parameter in self._frozen:
             parameter.requires_grad_(False)
         self.upkeep.frozen = set(self.encoder.features_extractor.modules()) if 0 in options else set()
-
-    def predict(  # type: ignore[override]
-        self,
-        observation: Any,
-        state: State | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-        action_masks: np.ndarray | None = None,
-        option: int | np.ndarray | None = None,
-    ) -> tuple[np.ndarray, State]:
-        """As ``StatefulPolicy.predict``. ``option`` forces an option: one for all envs, or one for each."""
-        options = None
-        if option is not None:
-            options = self.to_tensor(self._check_options("option", option, 0).ravel())
-            n_envs = len(next(iter(parts(self.obs_to_tensor(observation)[0]).values())))
-            if len(options) not in (1, n_envs):
-                raise ValueError(f"option has {len(options)} entries. Give one, or one per env: {n_envs}.")
-        if state is not None and len(state) > 0:
-            self._check_options("state[0]", state[0], NO_OPTION)
-        return self._predict_with(observation, state, episode_start, deterministic, action_masks, options=options)
-
-    def _check_options(self, name: str, value: Any, lowest: int) -> np.ndarray:
-        options = np.asarray(value)
-        if options.dtype.kind not in "iu" or np.any((options < lowest) | (options >= self.n_choices)):
-            raise checks.refuse(name, value, f"made of integers from {lowest} to {self.n_choices - 1}")
-        return options.astype(np.int64)
 
     @th.no_grad()
     def option_values(

@@ -1,4 +1,4 @@
-# The SVQN paper's protocol, without DVRL. The paper gives no number of seeds.
+# The SVQN paper's protocol. The paper gives no number of seeds.
 
 # Table 1
 atari:
@@ -7,6 +7,7 @@ atari:
     svqn-lstm: >-
       svqn -conf svqn-paper -params
       "policy_kwargs:dict(rnn_type='lstm', hidden_size=256, latent_dim=64, q_input='latent', n_critics=1, layer_norm=False, net_arch=[256])"
+    dvrl: dvrl -conf dvrl-paper
     adrqn: adrqn -conf baselines-paper
     drqn: drqn -conf baselines-paper
     dsqn: dsqn -conf baselines-paper -params ent_coef:1.0

@@ -1,8 +1,14 @@
-# The VMOC paper's protocol: ten MuJoCo tasks, 1M steps, 10 seeds. Of its baselines, the zoo has only PPO. SAC is our addition.
+# The VMOC paper's protocol: ten MuJoCo tasks, 1M steps, 10 seeds. SAC is our addition.
 mujoco:
   variants:
     vmoc: vmoc
     vmoc-paper: vmoc -conf vmoc-paper
+    mopg: mopg
+    dac: dac
+    ahp: ahp
+    iopg: iopg
+    ppoc: ppoc
+    oc: oc
     ppo: ppo -conf ppo-mujoco
     sac: sac -conf sac-mujoco
   envs:

@@ -1,0 +1,98 @@
+"""The on-policy baselines: the mean return of the last 100 training episodes, which is what their papers plot.
+
+python benchmarks/on_policy.py cheetah/dac hike/dvrl    # run the seeds that the results file lacks, then summarise
+"""
+
+import argparse
+import time
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
+
+import results_file
+import sb3_options
+
+STEPS, EPISODES = 1_000_000, 100
+BODIES = {"cheetah": "HalfCheetah-v5", "hopper": "Hopper-v5"}
+OPTION_METHODS = ("dac", "ahp", "ppoc", "mopg", "oc", "iopg")
+CASES = [
+    *(f"{body}/{agent}" for body in BODIES for agent in ("ppo", *OPTION_METHODS, "random")),
+    *(f"hike/{agent}" for agent in ("dvrl", "dvrl-no-bound", "svqn", "random")),
+]
+#: The papers' 2,048 steps a rollout, from eight envs instead of one, which takes half the time.
+SHARED_ROLLOUT = (8, 256)
+#: A filter that a CPU can train, with a higher rate for a twenty-fifth of the paper's steps.
+SMALL_FILTER = {"learning_rate": 1e-3, "burn_in": 5, "policy_kwargs": {"n_particles": 8, "hidden_size": 32}}
+
+
+def envs_of(env_id: str, count: int) -> VecMonitor:
+    return VecMonitor(DummyVecEnv([lambda: gym.make(env_id)] * count))
+
+
+def build(env_id: str, agent: str, seed: int) -> tuple[Any, int]:
+    """The model, and its number of steps."""
+    n_envs, n_steps = SHARED_ROLLOUT
+    if agent == "ppo":
+        return PPO("MlpPolicy", VecNormalize(envs_of(env_id, n_envs)), n_steps=n_steps, seed=seed), STEPS
+    if agent == "svqn":
+        return sb3_options.SVQN("MlpPolicy", envs_of(env_id, 1), n_steps=3, seed=seed), STEPS // 20
+    if agent.startswith("dvrl"):
+        envs, arguments = (
+            VecNormalize(envs_of(env_id, 16), norm_obs=False),
+            SMALL_FILTER | {"bound_coef": float(agent == "dvrl")},
+        )
+        return sb3_options.DVRL("MlpPolicy", envs, seed=seed, **arguments), STEPS  # type: ignore[arg-type]
+    algorithm = getattr(sb3_options, agent.upper())
+    if agent in ("oc", "iopg"):
+        return algorithm("MlpPolicy", envs_of(env_id, 16), seed=seed), STEPS
+    return algorithm("MlpPolicy", envs_of(env_id, n_envs), n_steps=n_steps, seed=seed), STEPS
+
+
+def random_returns(env_id: str, seed: int) -> list[float]:
+    env = gym.wrappers.RecordEpisodeStatistics(gym.make(env_id), EPISODES)
+    env.action_space.seed(seed)
+    env.reset(seed=seed)
+    while len(env.return_queue) < EPISODES:
+        if any(env.step(env.action_space.sample())[2:4]):
+            env.reset()
+    return list(env.return_queue)
+
+
+def run(case: str, seed: int) -> dict[str, Any]:
+    task, agent = case.split("/")
+    env_id, start = BODIES.get(task, "MountainHike-v0"), time.process_time()
+    if agent == "random":
+        steps, returns = 0, random_returns(env_id, seed)
+    else:
+        model, steps = build(env_id, agent, seed)
+        returns = [float(episode["r"]) for episode in model.learn(steps).ep_info_buffer]
+    summary = {"mean": round(np.mean(returns), 1), "margin": round(results_file.margin(returns), 1)}
+    return {"steps": steps, "seconds": round(time.process_time() - start), **summary}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", help=", ".join(CASES))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
+    parser.add_argument("--results", type=Path, default=results_file.FOLDER / "on_policy.jsonl")
+    args = parser.parse_args()
+    if unknown := set(args.cases) - set(CASES):
+        parser.error(f"unknown cases {sorted(unknown)}; choose from {CASES}")
+    th.set_num_threads(1)
+    results_file.fill(args.results, args.cases, args.seeds, run)
+    print("| Case | Steps | Each seed |\n|---|---|---|")
+    for case in CASES:
+        if runs := sorted(
+            (row for row in results_file.read(args.results) if row["case"] == case), key=lambda row: row["seed"]
+        ):
+            each = "; ".join(f"{row['mean']:,.0f} ± {row['margin']:.0f}" for row in runs)
+            print(f"| `{case}` | {runs[0]['steps']:,} | {each} |")
+
+
+if __name__ == "__main__":
+    main()

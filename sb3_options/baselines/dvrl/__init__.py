@@ -1,0 +1,1 @@
+"""Deep Variational Reinforcement Learning. Saved files name the module of its policy."""

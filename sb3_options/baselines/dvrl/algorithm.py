@@ -1,0 +1,90 @@
+"""The DVRL algorithm."""
+
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import Annotated, Any
+
+import torch as th
+from stable_baselines3.common.type_aliases import GymEnv
+from torch import Tensor
+
+from sb3_options.baselines.dvrl.policies import ParticlePolicy
+from sb3_options.common import settings
+from sb3_options.common.on_policy import RolloutAlgorithm, RolloutLength, aliases
+from sb3_options.networks.particles import Particles
+from sb3_options.objectives import policy_gradient
+from sb3_options.objectives.base import Loss
+from sb3_options.replay.rollouts import Rollout, as_rows, map_leaves
+
+
+class DVRL(RolloutAlgorithm):
+    """A2C on the belief of a particle filter, whose model is learnt (Igl, Zintgraf, Le, Wood and Whiteson, 2018).
+
+    :class:`~sb3_options.common.on_policy.RolloutAlgorithm` documents the other arguments.
+
+    :param bound_coef: The weight of the evidence lower bound. With 0, only A2C's losses train the filter.
+    :param burn_in: The steps before a rollout through which the filter is run again, so that gradients reach them.
+    """
+
+    policy_aliases = aliases(ParticlePolicy)
+    policy: ParticlePolicy
+    _log_interval = 100
+
+    def __init__(
+        self,
+        policy: str | type[ParticlePolicy],
+        env: GymEnv | str,
+        learning_rate: settings.LearningRate = 2e-4,
+        n_steps: RolloutLength = 5,
+        *,
+        ent_coef: settings.Weight = 0.01,
+        bound_coef: settings.Weight = 1.0,
+        burn_in: Annotated[int, settings.burn_in] = 20,
+        **kwargs: Any,
+    ) -> None:
+        self.bound_coef, self.burn_in = bound_coef, burn_in
+        #: The steps before the present rollout.
+        self._earlier: Rollout | None = None
+        super().__init__(policy, env, learning_rate, n_steps, ent_coef=ent_coef, **kwargs)
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_earlier"]
+
+    def _forget_episodes(self) -> None:
+        super()._forget_episodes()
+        self._earlier = None
+
+    def _batches(self, rollout: Rollout) -> Iterator[tuple[Rollout, Tensor]]:
+        policy, cut = self.policy, rollout.ends.clone()
+        cut[-1] = True
+        # A step of the filter is dear, so only the next states that a return needs are valued.
+        particles, _ = policy.observe(*map_leaves(itemgetter(cut), (rollout.next_observations, rollout.next_state)), False)
+        after = th.zeros_like(rollout.rewards).masked_scatter(
+            cut, policy.controller.critic(policy.filter.summarize(particles))
+        )
+        window = rollout if self._earlier is None else map_leaves(lambda *pair: th.cat(pair), self._earlier, rollout)
+        self._earlier = map_leaves(itemgetter(slice(-self.burn_in, None)), window) if self.burn_in else None
+        yield window._replace(next_observations=None, next_state=None), policy_gradient.returns(rollout, after, self.gamma)
+
+    def _unroll(self, window: Rollout) -> list[Particles]:
+        """The filter's steps once more, with the draws that acting made."""
+        inputs = self.policy.filter_inputs(*as_rows((window.observations, window.state[2])))
+        inputs = map_leaves(lambda part: part.unflatten(0, window.ends.shape), inputs)
+        histories, unrolled = window.state[0][0], []
+        for time, goes_on in enumerate(~window.ends):
+            (ancestors, noise), own = map_leaves(itemgetter(time), (window.draws, inputs))
+            unrolled.append(self.policy.filter.advance(histories, ancestors, noise, own))
+            histories = unrolled[-1].histories * goes_on[:, None, None]
+        return unrolled
+
+    def _losses(self, window: Rollout, returns: Tensor) -> Loss:
+        policy, new = self.policy, slice(-len(returns), None)
+        particles = map_leaves(lambda *steps: th.cat(steps), *self._unroll(window)[new])
+        actions, action_masks = as_rows(map_leaves(itemgetter(new), (window.actions, window.action_masks)))
+        beliefs, returns = policy.filter.summarize(particles), returns.flatten()
+        distribution = policy.head.plain_distribution(policy.controller.action_outputs(beliefs), action_masks)
+        values, entropy = policy.controller.critic(beliefs).squeeze(-1), distribution.entropy().mean()
+        policy_loss = policy_gradient.score_loss(distribution.log_prob(actions), returns - values)
+        value_loss, bound = policy_gradient.value_loss(values, returns), particles.log_evidence().mean()
+        metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "evidence_bound": bound}
+        return Loss(policy_loss + self.vf_coef * value_loss - self.ent_coef * entropy - self.bound_coef * bound, metrics)

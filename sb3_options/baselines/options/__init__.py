@@ -1,0 +1,1 @@
+"""On-policy option methods. Saved files name the module of their policies."""

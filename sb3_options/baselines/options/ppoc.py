@@ -1,0 +1,40 @@
+"""PPOC: the proximal policy option-critic."""
+
+from typing import Any
+
+from torch import Tensor
+
+from sb3_options.baselines.options.base import Steps
+from sb3_options.baselines.options.proximal import Evaluation, ProximalOptions
+from sb3_options.common import settings
+from sb3_options.networks.distributions import pick
+from sb3_options.objectives.base import Loss
+from sb3_options.objectives.policy_gradient import entropy_of, termination_loss
+
+
+class PPOC(ProximalOptions):
+    """The option-critic, with PPO for the actions and a learnt master policy (Klissarov, Bacon, Harb and Precup, 2017).
+
+    :class:`~sb3_options.baselines.options.proximal.ProximalOptions` documents the other arguments.
+
+    :param option_ent_coef: The weight of the master policy's entropy.
+    :param termination_margin: By how much, in units of return, an option may be worse than a new choice and go on.
+    """
+
+    def __init__(
+        self, *args: Any, option_ent_coef: settings.Weight = 0.01, termination_margin: settings.Weight = 0.01, **kwargs: Any
+    ) -> None:
+        self.option_ent_coef, self.termination_margin = option_ent_coef, termination_margin
+        super().__init__(*args, **kwargs)
+
+    def _evaluate(self, problem: str, features: Tensor, steps: Steps) -> Evaluation:
+        option_values, choice = self._heads.values(features), self._heads.choice(features)
+        log_probs, entropy = self._action_terms(features, steps)
+        stop_probs, option_entropy = self._heads.stop_probs(features, steps.previous_options), entropy_of(choice)
+        stopping = termination_loss(stop_probs, option_values, choice, steps.previous_options, self.termination_margin)
+        others = Loss(
+            stopping - self.ent_coef * entropy - self.option_ent_coef * option_entropy,
+            {"termination_loss": stopping, "entropy": entropy, "option_entropy": option_entropy},
+        )
+        of_choice = pick(choice, steps.options).clamp(min=1e-30).log()
+        return Evaluation(log_probs, pick(option_values, steps.options), others, unclipped_log_probs=of_choice)

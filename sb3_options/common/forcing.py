@@ -1,0 +1,71 @@
+"""``predict`` for agents whose state starts with the running option, which a caller can force."""
+
+from typing import Any
+
+import numpy as np
+
+from sb3_options.common.acting import ActingAlgorithm
+from sb3_options.common.policy import State, StatefulPolicy
+from sb3_options.networks.option_heads import NO_OPTION
+from sb3_options.support import checks
+from sb3_options.support.spaces import parts
+
+
+class PolicyWithOptions(StatefulPolicy):
+    """Its ``step`` takes ``options``."""
+
+    #: The number of options.
+    n_choices: int
+
+    def predict(  # type: ignore[override]
+        self,
+        observation: Any,
+        state: State | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+        option: int | np.ndarray | None = None,
+    ) -> tuple[np.ndarray, State]:
+        """As ``StatefulPolicy.predict``. ``option`` forces an option: one for all envs, or one for each."""
+        options = None
+        if option is not None:
+            options = self.to_tensor(self._check_options("option", option, 0).ravel())
+            n_envs = len(next(iter(parts(self.obs_to_tensor(observation)[0]).values())))
+            if len(options) not in (1, n_envs):
+                raise ValueError(f"option has {len(options)} entries. Give one, or one per env: {n_envs}.")
+        if state is not None and len(state) > 0:
+            self._check_options("state[0]", state[0], NO_OPTION)
+        return self._predict_with(observation, state, episode_start, deterministic, action_masks, options=options)
+
+    def _check_options(self, name: str, value: Any, lowest: int) -> np.ndarray:
+        options = np.asarray(value)
+        if options.dtype.kind not in "iu" or np.any((options < lowest) | (options >= self.n_choices)):
+            raise checks.refuse(name, value, f"made of integers from {lowest} to {self.n_choices - 1}")
+        return options.astype(np.int64)
+
+
+class AlgorithmWithOptions(ActingAlgorithm):
+    """What ``inspect`` and ``option_report`` take."""
+
+    policy: PolicyWithOptions
+
+    def predict(  # type: ignore[override]
+        self,
+        observation: Any,
+        state: State | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+        option: int | np.ndarray | None = None,
+    ) -> tuple[np.ndarray, State]:
+        """Choose an option and an action. Nothing in the model changes: pass the returned state to the next call.
+
+        :param observation: One observation, or one per env.
+        :param state: What the last call returned; ``None`` at the start.
+        :param episode_start: For each env, whether its episode starts here, which ends its option.
+        :param deterministic: Take the likeliest option and action instead of drawing them.
+        :param action_masks: For each env and discrete action, whether the action is legal.
+        :param option: Force this option: one for all envs, or one for each.
+        :return: The action and the next state, whose first entry is each env's running option.
+        """
+        return self.policy.predict(observation, state, episode_start, deterministic, action_masks, option)
