@@ -1,6 +1,8 @@
 """Sparse tasks: the steps until 8 of 10 deterministic episodes reach the goal.
 
 python benchmarks/sparse.py cheetah/vmoc cheetah/one-option    # run the seeds that the results file lacks, then summarise
+
+The maze needs `pip install gymnasium-robotics`.
 """
 
 import argparse
@@ -28,7 +30,7 @@ class Task(NamedTuple):
     limit: int
     #: The steps between evaluations.
     interval: int
-    #: The goal that ``moved``, ``reused`` and ``fine-tuned`` face.
+    #: The goal that ``moved``, ``reused``, ``pretrained`` and ``fine-tuned`` face.
     other_goal: Any = None
 
 
@@ -39,6 +41,7 @@ TASKS = {
     "ant": Task("SparseAnt-v0", 300_000, 4000),
     "rooms": Task("FourRooms-v0", 20_000, 250, (10, 9)),
     "bits": Task("BitFlipping15-v0", 40_000, 1000),
+    "maze": Task("gymnasium_robotics:PointMaze_UMaze-v3", 40_000, 2000),
 }
 AGENTS = {
     "vmoc": "VMOC at its defaults",
@@ -46,10 +49,11 @@ AGENTS = {
     "sb3": "SB3's SAC or DQN at its defaults",
     "held": "n_options=1, exploring with random actions that are held as options are",
     "her": "VMOC with HerReplayBuffer",
-    "sb3-her": "SB3's DQN with HerReplayBuffer",
+    "sb3-her": "SB3's SAC or DQN with HerReplayBuffer",
     "demonstrated": "n_options=1, given ten episodes that push the car the way that it rolls",
     "moved": "VMOC from scratch, with the other goal",
     "reused": "The same, with the options of the vmoc run",
+    "pretrained": "The same, with options from 5,000 steps of learn_options",
     "fine-tuned": "The whole one-option agent, going on with the other goal",
 }
 
@@ -63,16 +67,22 @@ class HeldActions(VMOC):
         super().__init__("MlpPolicy", env, n_options=1, fixed_options=held, seed=seed)
 
 
+def has_arrived(done: bool, info: dict[str, Any]) -> bool:
+    """The maze goes on at its goal. The other tasks terminate there, and only there."""
+    return bool(info.get("success") or (done and not info["TimeLimit.truncated"]))
+
+
 def successes(model: Any, envs: Any) -> int:
-    """One episode in each env. All these tasks terminate only at their goal."""
+    """One episode in each env."""
     envs.seed(10_000)
     observations, state = envs.reset(), None
     running, arrived = np.ones(envs.num_envs, bool), 0
     while running.any():
         actions, state = model.predict(observations, state, deterministic=True)
         observations, _, dones, infos = envs.step(actions)
-        arrived += sum(not infos[env]["TimeLimit.truncated"] for env in np.flatnonzero(dones & running))
-        running &= ~dones
+        there = np.array(list(map(has_arrived, dones, infos)))
+        arrived += int((there & running).sum())
+        running &= ~(dones | there)
     return arrived
 
 
@@ -84,7 +94,7 @@ class StopWhenSolved(BaseCallback):
         self.solved = False
 
     def _on_step(self) -> bool:
-        if self.first_arrival is None and self.locals["dones"][0] and not self.locals["infos"][0]["TimeLimit.truncated"]:
+        if self.first_arrival is None and has_arrived(self.locals["dones"][0], self.locals["infos"][0]):
             self.first_arrival = self.num_timesteps
         self.solved = self.num_timesteps % self.interval == 0 and successes(self.model, self.envs) >= SOLVED
         return not self.solved
@@ -112,6 +122,9 @@ def build(name: str, agent: str, env: gym.Env, seed: int) -> Any:
         return peer("MlpPolicy", env, seed=seed)
     if agent == "her":
         return VMOC("MultiInputPolicy", env, replay_buffer_class=HerReplayBuffer, seed=seed)
+    if agent == "sb3-her" and peer is SAC:
+        # Its buffer cannot be sampled before an episode has ended.
+        return SAC("MultiInputPolicy", env, replay_buffer_class=HerReplayBuffer, learning_starts=1000, seed=seed)
     if agent == "sb3-her":
         # At DQN's defaults the target network moves once in 10,000 steps.
         quick: Any = {
@@ -132,6 +145,8 @@ def build(name: str, agent: str, env: gym.Env, seed: int) -> Any:
         train(name, "one-option", seed)[0].save(saved := io.BytesIO())
         return VMOC.load(saved, env)
     donor = train(name, "vmoc", seed)[0] if agent == "reused" else None
+    if agent == "pretrained":
+        donor = VMOC("MlpPolicy", TASKS[name].env, seed=seed).learn_options(5000)
     model = VMOC("MlpPolicy", env, seed=seed, n_options=1) if agent == "one-option" else VMOC("MlpPolicy", env, seed=seed)
     return model.load_options(donor) if donor else model
 
@@ -139,7 +154,7 @@ def build(name: str, agent: str, env: gym.Env, seed: int) -> Any:
 @functools.lru_cache(maxsize=12)
 def train(name: str, agent: str, seed: int) -> tuple[Any, dict[str, Any]]:
     task = TASKS[name]
-    arguments = {"goal": task.other_goal} if agent in ("moved", "reused", "fine-tuned") else {}
+    arguments = {"goal": task.other_goal} if agent in ("moved", "reused", "pretrained", "fine-tuned") else {}
     model, watcher = build(name, agent, gym.make(task.env, **arguments), seed), StopWhenSolved(task, arguments)
     model.learn(task.limit, watcher)
     return model, {"steps": model.num_timesteps, "solved": watcher.solved, "first_arrival": watcher.first_arrival}

@@ -61,13 +61,29 @@ popgym-NoisyPositionOnlyPendulumEasy-v0: *longer-pendulum
 popgym-NoisyPositionOnlyPendulumMedium-v0: *longer-pendulum
 popgym-NoisyPositionOnlyPendulumHard-v0: *longer-pendulum
 
-# untested. The answer lies 32 and 64 steps back, and gradients reach no further than a window.
-popgym-RepeatPreviousMedium-v0:
-  <<: *default
-  sequence_length: 64
-popgym-RepeatPreviousHard-v0:
-  <<: *default
-  sequence_length: 128
+# checked. The answer lies 32 steps back.
+popgym-RepeatPreviousMedium-v0: &delayed
+  policy: MlpPolicy
+  n_timesteps: 40_000
+  learning_rate: lin_2e-3
+  sequence_length: episode
+  batch_size: 4
+  core_rate: 0.07
+  policy_kwargs: dict(hidden_size=128, echo=True)
+
+# checked
+HalfCheetahNoVel-v0: &body
+  policy: MlpPolicy
+  n_timesteps: 100_000
+  learning_rate: lin_1e-3
+  tau: 0.01
+  train_freq: 2
+  batch_size: 32
+  sequence_length: 4
+  burn_in: 2
+  n_steps: 3
+HopperNoVel-v0: *body
+Walker2dNoVel-v0: *body
 
 # untested. The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 atari:

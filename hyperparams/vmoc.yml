@@ -48,9 +48,11 @@ Pendulum-v1:
 PendulumNoVel-v1:
   policy: MlpOptionPolicy
   n_timesteps: 30_000
+  learning_rate: lin_1e-3
   gamma: 0.98
   n_steps: 3
   train_freq: 2
+  sequence_length: 8
   policy_kwargs: dict(rnn_type="gru")
 
 # untested. Needs the "minigrid" extra.

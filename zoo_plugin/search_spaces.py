@@ -60,7 +60,7 @@ def _own_ranges(algo: str) -> dict[str, Any]:
         return ranges | {"batch_size_pow": _between(6, 9), "train_freq": [1, 2, 4], "n_options": _between(2, 8)}
     ranges |= {"batch_size_pow": _between(3, 6), "train_freq": [1, 2, 4, 8]}
     if algo != "dsqn":
-        ranges |= {"sequence_length_pow": _between(2, 8), "burn_in": [0, 4, 8]}
+        ranges |= {"sequence_length_pow": _between(2, 8), "burn_in": [0, 4, 8], "core_rate": _between(0.03, 1.0, log=True)}
     if algo == "svqn":
         ranges |= {"kl_coef": _between(1e-3, 1.0, log=True), "reconstruction_coef": _between(1e-2, 3.0, log=True)}
         ranges |= {"prediction_coef": _between(0.1, 10.0, log=True)}

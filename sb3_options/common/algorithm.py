@@ -156,14 +156,17 @@ class StatefulAlgorithm(Collector):
         self._update_learning_rate(self.policy.optimizer)
         metrics: Metrics = defaultdict(list)
         for _ in range(gradient_steps):
-            arguments = self._prepare_update(batch_size or self.batch_size)
-            names, values = self._runner.update(self._losses, *arguments, max_grad_norm=self.max_grad_norm)
+            names, values = self._take_step(self._prepare_update(batch_size or self.batch_size))
             metrics[names].append(values)
             self._n_updates += 1
             self.policy.upkeep.after_step()
             if self._n_updates % self.target_update_interval == 0:
                 self.policy.upkeep.update_targets(self.tau)
         self._record_means(metrics)
+
+    def _take_step(self, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], Tensor]:
+        """One step of the optimiser. Return the metrics' names and values."""
+        return self._runner.update(self._losses, *arguments, max_grad_norm=self.max_grad_norm)
 
     def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
         """Sample a batch, and return the arguments of :meth:`_losses`."""

@@ -87,7 +87,7 @@ class RolloutAlgorithm(ActingAlgorithm, OnPolicyAlgorithm):
     :param _init_setup_model: Whether to build the networks now.
     """
 
-    policy: RolloutPolicy
+    policy: RolloutPolicy  # type: ignore[assignment]
     rollout_buffer: RolloutBuffer  # type: ignore[assignment]
     record_update: bool
 

@@ -48,6 +48,7 @@ class RecurrentAlgorithm(Surveyor):
     sequence_length: int | str
     burn_in: int
     store_states: bool
+    core_rate: float
     balance_losses: bool
     exploration_fraction: float
     exploration_initial_eps: float
@@ -82,6 +83,7 @@ class RecurrentAlgorithm(Surveyor):
         sequence_length: Annotated[int | str, _window, settings.FOR_BUFFER] = 16,
         burn_in: Annotated[int, settings.burn_in, settings.FOR_BUFFER] = 0,
         store_states: settings.BufferFlag = True,
+        core_rate: settings.Fraction = 1.0,
         balance_losses: settings.Flag = True,
         exploration_fraction: settings.Fraction = 0.1,
         exploration_initial_eps: settings.Fraction = 0.0,
@@ -120,6 +122,14 @@ class RecurrentAlgorithm(Surveyor):
             )
         if self.burn_in and self._policy_arguments().get("rnn_type", "gru") is None:
             raise ValueError(f"burn_in={self.burn_in} has no effect without memory. Set burn_in=0.")
+        if not self.balance_losses and self._policy_arguments()["critic_type"] != "scalar":
+            raise ValueError("balance_losses=False puts the TD loss in units of reward, so it needs critic_type='scalar'.")
+
+    def _policy_arguments(self) -> dict[str, Any]:
+        arguments = super()._policy_arguments()
+        if not self.balance_losses and arguments.get("critic_type", "auto") == "auto":
+            arguments["critic_type"] = "scalar"
+        return arguments
 
     def _build_policy(self) -> None:
         super()._build_policy()
@@ -159,7 +169,17 @@ class RecurrentAlgorithm(Surveyor):
         with_delayed = self.policy.critic_type == "scalar" or self._n_updates % _POLICY_DELAY == 0
         return *super()._prepare_update(batch_size), self._normalizes_observations(), with_delayed
 
-    def _losses(
+    def _take_step(self, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], Tensor]:
+        if self.core_rate == 1:
+            return super()._take_step(arguments)
+        # Taking back part of the step lowers the rate under any optimiser and schedule, and leaves its saved state as it is.
+        weights = [(weight.data, weight.data.clone()) for weight in self.policy.belief.memory.parameters()]
+        metrics = super()._take_step(arguments)
+        for weight, before in weights:
+            weight.lerp_(before, 1 - self.core_rate)
+        return metrics
+
+    def _losses(  # type: ignore[override]
         self, samples: SequenceSamples, update_normalizer: bool = False, with_delayed: bool = True
     ) -> tuple[Tensor, dict[str, Tensor]]:
         if update_normalizer:

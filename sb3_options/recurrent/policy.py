@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from sb3_options.common.policy import State, StatefulPolicy
 from sb3_options.networks import categorical
 from sb3_options.networks.beliefs import Belief
-from sb3_options.networks.controllers import ActorCriticController, CategoricalActorCritic, QController
+from sb3_options.networks.controllers import ActorCriticController, CategoricalActorCritic, QController, SoftController
 from sb3_options.networks.heads import DiscreteHead
 from sb3_options.support import checks
 
@@ -27,10 +27,12 @@ class RecurrentPolicy(StatefulPolicy):
     :param use_previous_action: Feed the previous action to the core beside the observation.
     :param critic_type: ``"categorical"`` predicts a distribution over returns, with normalised layers in the critics and
         the actor. ``"scalar"`` predicts their mean. ``"auto"`` is the first for ``Box`` actions, unless ``layer_norm`` is off.
+    :param echo: Start the GRU as a slowly fading echo of its inputs, for long delays. It needs a low ``core_rate``.
     :param kwargs: See :class:`~sb3_options.common.policy.StatefulPolicy`. The algorithm passes ``ent_coef`` itself.
     """
 
     belief: Belief
+    controller: SoftController
 
     def __init__(
         self,
@@ -43,6 +45,7 @@ class RecurrentPolicy(StatefulPolicy):
         use_previous_action: bool = True,
         ent_coef: float | str = "auto",
         critic_type: str = "auto",
+        echo: bool = False,
         **kwargs: Any,
     ) -> None:
         self.critic_type = categorical.choose_critic(critic_type, action_space, kwargs.get("layer_norm", True))
@@ -51,11 +54,15 @@ class RecurrentPolicy(StatefulPolicy):
         self.rnn_type = checks.optional(checks.choice("gru", "lstm"))("rnn_type", rnn_type)
         self.hidden_size = checks.width("hidden_size", hidden_size)
         self.use_previous_action = checks.flag("use_previous_action", use_previous_action)
-        self.ent_coef = ent_coef
+        self.ent_coef, self.echo = ent_coef, checks.flag("echo", echo)
+        if echo and self.rnn_type != "gru":
+            raise ValueError(f"echo=True needs rnn_type='gru', not {self.rnn_type!r}. Change one of them.")
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     def _build_parts(self) -> None:
         self.belief = self._make_belief()
+        if self.echo:
+            self.belief.memory.start_as_echo()
         controller_class: Any = CategoricalActorCritic if self.critic_type == "categorical" else ActorCriticController
         # A Q-network is its own policy, so it cannot be shown more than the policy.
         if isinstance(self.head, DiscreteHead) and not self.privileged_keys:

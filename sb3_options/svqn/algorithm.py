@@ -41,8 +41,9 @@ class SVQN(RecurrentAlgorithm):
     :param sequence_length: The number of steps in a window that get a loss, or ``"episode"`` for whole episodes.
     :param burn_in: The number of steps before a window that only warm up the recurrent state.
     :param store_states: Start windows from the recurrent state that the agent had then, instead of from zero.
-    :param kl_coef: The weight of the two KL terms.
-    :param reconstruction_coef: The weight of the two reconstruction terms.
+    :param core_rate: The recurrent core's learning rate, as a share of the others'.
+    :param kl_coef: The weight of the paper's two KL terms. 0.01 goes with a ``reconstruction_coef`` of 1.
+    :param reconstruction_coef: The weight of its two reconstruction terms.
     :param prediction_coef: The weight of the errors in predicting the next observation and the reward.
     :param frame_dropout: Hide frames from the belief in training, so that it learns to go on without them. Each window
         draws its share of blank frames from 0 to this. Only images are blanked or, if there are none, ``Box`` parts.
@@ -75,8 +76,8 @@ class SVQN(RecurrentAlgorithm):
     def __init__(
         self,
         *args: Any,
-        kl_coef: settings.Weight = 0.01,
-        reconstruction_coef: settings.Weight = 1.0,
+        kl_coef: settings.Weight = 0.0,
+        reconstruction_coef: settings.Weight = 0.0,
         prediction_coef: settings.Weight = WEIGHT,
         frame_dropout: settings.Fraction = 0.0,
         **kwargs: Any,

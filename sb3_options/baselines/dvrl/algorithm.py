@@ -58,7 +58,8 @@ class DVRL(RolloutAlgorithm):
         policy, cut = self.policy, rollout.ends.clone()
         cut[-1] = True
         # A step of the filter is dear, so only the next states that a return needs are valued.
-        particles, _ = policy.observe(*map_leaves(itemgetter(cut), (rollout.next_observations, rollout.next_state)), False)
+        observations, state = map_leaves(itemgetter(cut), (rollout.next_observations, rollout.next_state))
+        particles, _ = policy.observe(observations, state, False)
         after = th.zeros_like(rollout.rewards).masked_scatter(
             cut, policy.controller.critic(policy.filter.summarize(particles))
         )

@@ -79,7 +79,7 @@ class ProximalOptions(OptionAlgorithm):
             targets[problem] = Targets(old.log_probs, policy_gradient.standardize(advantages.flatten()), returns)
         return steps, targets
 
-    def _batches(self, rollout: Rollout) -> Iterator[tuple[str, Steps, Targets, Tensor]]:
+    def _batches(self, rollout: Rollout) -> Iterator[tuple[Any, ...]]:
         steps, targets = self._targets(rollout)
         clip_range = th.tensor(FloatSchedule(self.clip_range)(self._current_progress_remaining), device=self.device)
         for problem in np.random.permutation(self._problems).tolist():
