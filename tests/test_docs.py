@@ -8,6 +8,7 @@ import gymnasium as gym
 import pytest
 
 from sb3_options.common.algorithm import StatefulAlgorithm
+from sb3_options.common.on_policy import RolloutAlgorithm
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -15,8 +16,11 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
-    learn, text, names = StatefulAlgorithm.learn, page.read_text(), {}
-    monkeypatch.setattr(StatefulAlgorithm, "learn", lambda model, _, *args, **kwargs: learn(model, 20, *args, **kwargs))
+    text, names = page.read_text(), {}
+    for base in (StatefulAlgorithm, RolloutAlgorithm):
+        monkeypatch.setattr(
+            base, "learn", lambda model, _, *args, learn=base.learn, **kwargs: learn(model, 20, *args, **kwargs)
+        )
     monkeypatch.chdir(tmp_path)
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(compile(example, page.name, "exec"), names)

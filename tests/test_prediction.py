@@ -130,3 +130,36 @@ def test_a_normalised_critic_does_not_push_all_beliefs_one_way():
     batch = model._perceive(model.replay_buffer.sample(8))
     (gradient,) = th.autograd.grad(model._objectives[0](batch).value, batch.features)
     assert gradient.sum(0).abs().max() < 1e-4 * gradient.abs().sum(0).max()
+
+
+def test_an_echo_holds_inputs_from_thirty_steps_back_where_a_new_gru_does_not():
+    def explained(echo):
+        core = small(SVQN, Counter(), policy_kwargs={"hidden_size": 64, "echo": echo}).policy.memory
+        signs = th.randn(40, 1000, 1).sign()
+        with th.no_grad():
+            last = core(0.1 * signs * th.randn(64), th.zeros(1000, 64))[1]
+        noisy = last + 1e-3 * th.randn_like(last)
+        return 1 - (noisy @ th.linalg.lstsq(noisy, signs[9]).solution - signs[9]).var().item()
+
+    assert explained(True) > 0.7 and explained(False) < 0.2
+    with pytest.raises(ValueError, match="echo=True needs rnn_type='gru'"):
+        small(DRQN, Counter(), policy_kwargs={"echo": True})
+
+
+def test_core_rate_scales_the_core_s_steps_alone():
+    def moves(rate):
+        model = collected(core_rate=rate)
+        pairs = [
+            (weight, weight.clone()) for weight in (model.policy.memory.core.weight_hh_l0, model.policy.embedding[0].weight)
+        ]
+        model.train(1)
+        return [(after - before).abs().mean().item() for after, before in pairs]
+
+    (core, other), (slow_core, same) = moves(1.0), moves(0.25)
+    assert (slow_core, same) == approx((core / 4, other), rel=1e-2) and core > 0
+
+
+def test_unbalanced_losses_select_the_scalar_critic():
+    assert small(SVQN, Counter(action_space=BOX), balance_losses=False).policy.critic_type == "scalar"
+    with pytest.raises(ValueError, match="needs critic_type='scalar'"):
+        small(SVQN, Counter(action_space=BOX)).balance_losses = False

@@ -116,7 +116,7 @@ def test_the_actor_and_critic_losses_equal_a_plain_calculation(monkeypatch):
 
 def test_the_variational_terms_equal_a_plain_loop(monkeypatch):
     monkeypatch.setattr(th, "randn_like", th.ones_like)
-    model = collected(env=Counter(3), balance_losses=False)
+    model = collected(env=Counter(3), balance_losses=False, kl_coef=1.0)
     policy, batch = model.policy, window(model, 0)
     networks, outputs = policy.model, beliefs_of(model, batch)[..., -8:]
 
@@ -159,7 +159,7 @@ def test_the_total_weighs_the_terms_as_documented():
 @pytest.mark.parametrize("action_space", [None, BOX])
 def test_padding_does_not_change_the_loss(action_space, monkeypatch):
     monkeypatch.setattr(th, "randn_like", th.ones_like)
-    original, results = collected(env=Counter(5, True, action_space), policy_kwargs={"critic_type": "scalar"}), []
+    original, results = collected(env=Counter(5, True, action_space), kl_coef=1.0, policy_kwargs={"critic_type": "scalar"}), []
     for length in (8, 64):
         model = copy.deepcopy(original)
         model.sequence_length = length

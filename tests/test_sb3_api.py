@@ -202,7 +202,7 @@ SHARED = {
 OWN = {
     VMOC: {"option_ent_coef": 1.0, "target_option_entropy": 1.38, "mi_coef": 0, "switch_cost": 1.0, "target_duration": 1}
     | {"mi_form": "posterior", "option_target": "replayed", "policy_delay": 2},
-    SVQN: {"sequence_length": 2, "burn_in": 2, "store_states": False, "kl_coef": 1.0, "reconstruction_coef": 0}
+    SVQN: {"sequence_length": 2, "burn_in": 2, "store_states": False, "kl_coef": 1.0, "reconstruction_coef": 1.0}
     | {"balance_losses": False, "exploration_final_eps": 1.0, "prediction_coef": 0, "frame_dropout": 1.0},
 }
 

@@ -77,6 +77,7 @@ OWN = {
         ("burn_in", 5000),
         ("store_states", "no"),
         ("sequence_length", "whole"),
+        ("core_rate", -1),
         ("kl_coef", -1),
         ("prediction_coef", -1),
         ("frame_dropout", 2),

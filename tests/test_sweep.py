@@ -223,9 +223,9 @@ def test_workers_share_a_study_and_redo_a_trial_that_was_cut_short(here):
 @pytest.mark.parametrize(
     ("options", "count"),
     [
-        ("--suite vmoc-paper", 4 * 10 * 10),
-        ("--suite svqn-paper", (6 * 7 + 3) * 5),
-        ("--suite memory control doom", 5 * 3 * 5 + 11 * 3 + 3 * 3),
+        ("--suite vmoc-paper", 10 * 10 * 10),
+        ("--suite svqn-paper", (7 * 7 + 3) * 5),
+        ("--suite memory control doom belief", 4 * 3 * 3 + 6 * 3 * 5 + 11 * 3 + 3 * 3),
         ("--suite control --algo sac vmoc-paper --env Hopper-v5 --seeds 1", 1),
     ],
 )

@@ -232,7 +232,7 @@ def test_the_hook_waits_for_the_zoo_and_never_takes_it_down(prelude, switch, out
 def test_inspect_draws_a_saved_run(algo, env, options, zoo):
     zoo("train", f"--algo {algo} --env {env} {options} --eval-freq -1 {QUICK}")
     cli.main(f"inspect logs/{algo}/{env}_1 -o out --episodes 2 --probabilities 0.2 1 --steps 6".split())
-    pictures = {"reconstruction.png"} if options else {"reconstruction.png", "prediction.png"} if algo == "svqn" else set()
+    pictures = {"reconstruction.png"} if options else {"prediction.png"} if algo == "svqn" else set()
     assert set(os.listdir("out")) == {"visibility.png", "visibility.csv"} | pictures
     with open("out/visibility.csv") as file:
         assert [row["probability"] for row in csv.DictReader(file)] == ["0.2", "0.2", "1.0", "1.0"]
