@@ -73,7 +73,7 @@ def test_subprocess_envs_with_noise_a_schedule_and_tensorboard(algorithm, tmp_pa
     env.close()
     events = EventAccumulator(str(tmp_path / f"{algorithm.__name__}_1")).Reload()
     assert events.Scalars("train/learning_rate")[0].value == pytest.approx(0.004)
-    own = "options/mean_duration" if algorithm is VMOC else "train/kl"
+    own = "options/mean_duration" if algorithm is VMOC else "train/prediction_loss"
     assert {"train/critic_loss", "rollout/ep_rew_mean", own} <= set(events.Tags()["scalars"])
 
 
@@ -174,7 +174,7 @@ def test_the_nature_cnn_learns_the_same_in_its_quicker_layout_which_no_custom_ex
 def test_net_arch_takes_sb3_s_forms(algorithm, net_arch):
     policy = small(algorithm, Counter(action_space=BOX), policy_kwargs={"net_arch": net_arch}).learn(28).policy
     layers = (policy.action_critic if algorithm is VMOC else policy.critic).hidden
-    widths = [layer.weight.shape[1 if algorithm is VMOC else 2] for layer in layers]
+    widths = [layer.weight.shape[1] for layer in layers]
     assert widths == (net_arch["qf"] if isinstance(net_arch, dict) else net_arch)
 
 
