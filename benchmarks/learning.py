@@ -52,7 +52,7 @@ CASES = {
     "svqn-repeat-x100": Case("svqn", REPEAT, 20_000, reward_scale=100),
     "svqn-repeat-x0.01": Case("svqn", REPEAT, 20_000, reward_scale=0.01),
     "svqn-repeat-medium": Case("svqn", "popgym-RepeatPreviousMedium-v0", 40_000, through_zoo=True),
-    "svqn-minigrid": Case("svqn", "MiniGrid-MemoryS7-v0", 100_000, through_zoo=True, episodes=100),
+    "svqn-minigrid": Case("svqn", "MiniGrid-MemoryS7-v0", 120_000, through_zoo=True, episodes=100),
     "svqn-cartpole": Case("svqn", "CartPole-v1", 50_000, through_zoo=True),
     "svqn-cartpole-novel": Case("svqn", "CartPoleNoVel-v1", 50_000, through_zoo=True),
     "svqn-pendulum-novel": Case("svqn", "PendulumNoVel-v1", 30_000, through_zoo=True),

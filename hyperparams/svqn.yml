@@ -117,13 +117,17 @@ DoomHealthGather-v0: *doom
 # untested
 DoomHealthGatherPoison-v0: *doom
 
-# untested. Needs the "minigrid" extra.
+# checked. Needs the "minigrid" extra. Four of the seven actions do nothing, and soak up the soft policy's entropy.
+# Without random actions, the agent then rarely turns round to look at the cue.
 MiniGrid-MemoryS7-v0:
   policy: MlpPolicy
   env_wrapper:
     - sb3_options.envs.GridObservation
-  n_timesteps: 500_000
-  buffer_size: 200_000
-  sequence_length: 32
-  n_steps: 3
-  policy_kwargs: dict(hidden_size=128)
+  n_timesteps: 120_000
+  learning_rate: 1.0e-3
+  gamma: 0.95
+  batch_size: 8
+  n_steps: 2
+  exploration_initial_eps: 0.8
+  exploration_final_eps: 0.1
+  exploration_fraction: 0.55

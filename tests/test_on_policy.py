@@ -127,6 +127,8 @@ def test_every_setting_is_checked_and_changes_what_is_learnt_even_if_assigned(al
 def test_what_does_not_apply_is_refused():
     with pytest.raises(ValueError, match="Unknown policy_kwargs key 'n_critics'"):
         DAC("MlpPolicy", Counter(), policy_kwargs={"n_critics": 2})
+    with pytest.raises(ValueError, match="need normalize_images=True"):
+        DVRL("CnnPolicy", Sampled(IMAGE), policy_kwargs={"normalize_images": False})
     with pytest.raises(TypeError, match="gae_lambda"):
         OC("MlpPolicy", Counter(), gae_lambda=0.9)
     with pytest.raises(ValueError, match="needs an off-policy algorithm"):

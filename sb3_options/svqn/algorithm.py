@@ -93,8 +93,6 @@ class SVQN(RecurrentAlgorithm):
                 f"prediction_coef={self.prediction_coef} needs a predictor, which a policy with predictor_size=0 or from "
                 "format 1 lacks. Set prediction_coef=0, or build a new model."
             )
-        if self.frame_dropout and not droppable_keys(self.observation_space):
-            raise ValueError(f"frame_dropout needs images or Box observations, not {self.observation_space}. Leave it out.")
 
     def _perceive(self, samples: SequenceSamples) -> Transitions:
         if not self.frame_dropout:
@@ -104,6 +102,8 @@ class SVQN(RecurrentAlgorithm):
         return super()._perceive(samples._replace(observations=shown))._replace(windows=samples)
 
     def _make_objectives(self) -> list[Objective]:
+        if self.frame_dropout and not droppable_keys(seen := self.policy.acting_layout.space):
+            raise ValueError(f"frame_dropout needs images or Box observations, not {seen}. Leave it out.")
         belief, preprocessor, objectives = self.policy.belief, self.policy.encoder.preprocessor, super()._make_objectives()
         belief.draws_samples = bool(self.kl_coef or self.reconstruction_coef)
         if belief.draws_samples:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
@@ -70,6 +71,8 @@ class ParticlePolicy(RolloutPolicy):
         )
 
     def _build_parts(self) -> None:
+        if not self.normalize_images and any(map(is_image_space, parts(self.observation_space).values())):
+            raise ValueError("DVRL reads a pixel as a probability, so uint8 images need normalize_images=True. Leave it out.")
         sizes = (self.encoder.size, self.head.size, self.hidden_size, self.net_arch)
         self.filter = LearntFilter(self.encoder.space, *sizes, self.activation_fn)
         for weight in (weight for weight in self.filter.parameters() if weight.dim() > 1):
