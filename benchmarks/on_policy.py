@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from stable_baselines3 import PPO
-from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor, VecNormalize
 
 import results_file
 import sb3_options
@@ -63,16 +63,24 @@ def random_returns(env_id: str, seed: int) -> list[float]:
     return list(env.return_queue)
 
 
+def share_upside_down(envs: VecEnv) -> float:
+    """A cheetah that has learnt to run on its back stays there, at a far lower return."""
+    return float(np.mean([np.cos(data.qpos[2]) < 0 for data in envs.get_attr("data")]))
+
+
 def run(case: str, seed: int) -> dict[str, Any]:
     task, agent = case.split("/")
+    posture = {}
     env_id, start = BODIES.get(task, "MountainHike-v0"), time.process_time()
     if agent == "random":
         steps, returns = 0, random_returns(env_id, seed)
     else:
         model, steps = build(env_id, agent, seed)
         returns = [float(episode["r"]) for episode in model.learn(steps).ep_info_buffer]
+        if task == "cheetah":
+            posture = {"upside_down": share_upside_down(model.get_env())}
     summary = {"mean": round(np.mean(returns), 1), "margin": round(results_file.margin(returns), 1)}
-    return {"steps": steps, "seconds": round(time.process_time() - start), **summary}
+    return {"steps": steps, "seconds": round(time.process_time() - start), **summary, **posture}
 
 
 def main() -> None:
@@ -90,7 +98,10 @@ def main() -> None:
         if runs := sorted(
             (row for row in results_file.read(args.results) if row["case"] == case), key=lambda row: row["seed"]
         ):
-            each = "; ".join(f"{row['mean']:,.0f} ± {row['margin']:.0f}" for row in runs)
+            each = "; ".join(
+                f"{row['mean']:,.0f} ± {row['margin']:.0f}{', on its back' * (row.get('upside_down', 0) > 0.5)}"
+                for row in runs
+            )
             print(f"| `{case}` | {runs[0]['steps']:,} | {each} |")
 
 
