@@ -225,7 +225,8 @@ def test_workers_share_a_study_and_redo_a_trial_that_was_cut_short(here):
     [
         ("--suite vmoc-paper", 10 * 10 * 10),
         ("--suite svqn-paper", (7 * 7 + 3) * 5),
-        ("--suite memory control doom belief", 4 * 3 * 3 + 6 * 3 * 5 + 11 * 3 + 3 * 3),
+        ("--suite memory control doom belief", 4 * 3 * 3 + 7 * 3 * 5 + 11 * 3 + 3 * 3),
+        ("--suite memory --algo svqn-no-vae", 3 * 5),
         ("--suite control --algo sac vmoc-paper --env Hopper-v5 --seeds 1", 1),
     ],
 )
