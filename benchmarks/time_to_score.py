@@ -1,12 +1,15 @@
 """Steps and seconds, from the start of Python, until the zoo's training reaches a score.
 
-python benchmarks/time_to_score.py cheetah cartpole repeat    # run the seeds that the results file lacks, then summarise
+python benchmarks/time_to_score.py walker cartpole repeat    # run the seeds that the results file lacks, then summarise
 
-The two algorithms of a seed share one core, which the system hands back and forth, and each is charged its own processor time.
-That is the wall-clock time that it would take alone, and drifts in the machine's speed fall on both.
+The algorithms of a seed share one core, which the system hands back and forth, and each is charged its own processor time.
+That is the wall-clock time that it would take alone, and drifts in the machine's speed fall on all.
+SBX takes part if `pip install sbx-rl` has been run.
 """
 
 import argparse
+import contextlib
+import importlib.util
 import json
 import os
 import subprocess
@@ -16,7 +19,6 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import rl_zoo3.train
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import EvalCallback
@@ -28,26 +30,34 @@ from sb3_options.support.files import atomic_write
 class Race(NamedTuple):
     env: str
     score: float
-    #: Each side's arguments for the zoo, with the most steps that it gets.
-    ours: str
-    peer: str
+    #: Each side's arguments for the zoo. Ours comes first.
+    sides: dict[str, str]
     options: str
-    #: The peer is stopped once it has taken this many times as long as we did.
-    patience: float
 
 
+#: A peer is stopped once it has taken this many times as long as we did.
+PATIENCE = 3
+#: The steps between two reports of a side's time. Every evaluation falls on one.
+REPORT_INTERVAL = 100
+#: The zoo has no blocks for the v5 tasks. These are its settings for v4, but CrossQ keeps its own, narrower critics.
+ON_MUJOCO = {
+    "VMOC": "vmoc",
+    "SAC": "sac -conf sac-mujoco",
+    "TQC": "tqc -conf sac-mujoco",
+    "CrossQ": "crossq -conf sac-mujoco -params learning_starts:5000",
+    **({"SBX's SAC": "sbx -conf sac-mujoco"} if importlib.util.find_spec("sbx") else {}),
+}
 RACES = {
-    "cheetah": Race(
-        "HalfCheetah-v5",
-        3500,
-        "vmoc -n 80000 -params learning_starts:1000",
-        "sac -conf sac-mujoco -n 80000",
-        "--eval-freq 2000 --eval-episodes 2",
-        3,
+    "cheetah": Race("HalfCheetah-v5", 5000, ON_MUJOCO, "--eval-freq 2000 --eval-episodes 2"),
+    "walker": Race("Walker2d-v5", 2500, ON_MUJOCO, "--eval-freq 2000 --eval-episodes 3"),
+    "cartpole": Race(
+        "CartPoleNoVel-v1", 475, {"SVQN": "svqn", "RecurrentPPO": "ppo_lstm"}, "--eval-freq 2000 --eval-episodes 5"
     ),
-    "cartpole": Race("CartPoleNoVel-v1", 475, "svqn", "ppo_lstm", "--eval-freq 2000 --eval-episodes 5", 4),
     "repeat": Race(
-        "popgym-RepeatPreviousEasy-v0", 0.95, "svqn", "ppo_lstm -conf ppo_lstm-small", "--eval-freq 1000 --eval-episodes 10", 4
+        "popgym-RepeatPreviousEasy-v0",
+        0.95,
+        {"SVQN": "svqn", "RecurrentPPO": "ppo_lstm -conf ppo_lstm-small"},
+        "--eval-freq 1000 --eval-episodes 10",
     ),
 }
 
@@ -59,60 +69,64 @@ def train_until(score: float, result: Path, arguments: list[str]) -> None:
 
     def timed(callback: EvalCallback) -> bool:
         nonlocal evaluating
-        if callback.n_calls % callback.eval_freq:
+        if callback.n_calls % REPORT_INTERVAL and callback.n_calls % callback.eval_freq:
             return True
         started = time.process_time()
         evaluate(callback)
-        reached = bool(callback.last_mean_reward >= score)
-        state = {"reached": reached, "steps": callback.num_timesteps, "seconds": round(started - evaluating)}
+        reached = bool(callback.best_mean_reward >= score)
+        best = round(callback.best_mean_reward, 2) if callback.n_calls >= callback.eval_freq else None
+        state = {"reached": reached, "steps": callback.num_timesteps, "seconds": round(started - evaluating), "best": best}
         with atomic_write(result) as file:
-            file.write(json.dumps(state | {"return": round(callback.last_mean_reward, 2)}).encode())
+            file.write(json.dumps(state).encode())
         evaluating += time.process_time() - started
         return not reached
 
+    if "sbx" in arguments:
+        # The zoo knows SBX's algorithms only by SB3's names.
+        rl_zoo3.ALGOS["sac"] = importlib.import_module("sbx").SAC
+        arguments[arguments.index("sbx")] = "sac"
     EvalCallback._on_step = timed  # type: ignore[method-assign, assignment]
     ExperimentManager.save_trained_model = lambda *_: None  # type: ignore[method-assign]
     sys.argv = ["train.py", *arguments]
     rl_zoo3.train.train()
 
 
-def _seconds(folder: str, side: str) -> float:
-    """At that side's last evaluation."""
-    return json.loads(Path(folder, side).read_text())["seconds"] if Path(folder, side).exists() else 0
+def _seconds(result: Path) -> float:
+    """At that side's last report."""
+    return json.loads(result.read_text())["seconds"] if result.exists() else 0
 
 
 def run(name: str, seed: int) -> dict[str, Any]:
     race = RACES[name]
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    with tempfile.TemporaryDirectory() as folder:
-        processes = []
-        for side in ("ours", "peer"):
-            zoo = f"--algo {getattr(race, side)} --env {race.env} --seed {seed} --num-threads 1 --device cpu {race.options}"
-            command = [sys.executable, __file__, "--child", str(race.score), f"{folder}/{side}", *zoo.split(), "-f", folder]
-            processes.append(subprocess.Popen(command, stdout=subprocess.DEVNULL))
-        ours, peer = processes
-        failed = ours.wait()
-        while not failed and peer.poll() is None and _seconds(folder, "peer") < race.patience * _seconds(folder, "ours"):
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        results, processes = {side: Path(folder, f"{index}.json") for index, side in enumerate(race.sides)}, {}
+        for side, result in results.items():
+            zoo = f"--algo {race.sides[side]} --env {race.env} --seed {seed} --num-threads 1 --device cpu {race.options}"
+            command = [sys.executable, __file__, "--child", str(race.score), str(result), *zoo.split(), "-f", f"{result}.logs"]
+            processes[side] = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+            stack.callback(processes[side].kill)
+        ours = next(iter(race.sides))
+        while processes:
             time.sleep(1)
-        failed = failed or peer.poll() or 0
-        peer.kill()
-        peer.wait()
-        if failed:
-            raise SystemExit(f"error: The zoo ended with status {failed} in {name}, seed {seed}.")
-        return {side: json.loads(Path(folder, side).read_text()) for side in ("ours", "peer")}
+            for side, process in list(processes.items()):
+                if status := process.poll():
+                    raise SystemExit(f"error: The zoo ended with status {status} for {side} in {name}, seed {seed}.")
+                if status == 0 or (ours not in processes and _seconds(results[side]) >= PATIENCE * _seconds(results[ours])):
+                    processes.pop(side).kill()
+        return {"sides": {side: json.loads(result.read_text()) for side, result in results.items()}}
 
 
 def print_table(rows: list[dict[str, Any]]) -> None:
-    print("| Task | Score | Algorithm | Steps, each seed | Seconds, each seed | Mean seconds |\n|---|---|---|---|---|---|")
+    print("| Task | Score | Algorithm | Steps, each seed | Seconds, each seed | Best return |\n|---|---|---|---|---|---|")
     for name, race in RACES.items():
-        for side in ("ours", "peer"):
-            if runs := [row[side] for row in sorted(rows, key=lambda row: row["seed"]) if row["case"] == name]:
-                each = [
-                    "; ".join(f"{'over ' * (not run['reached'])}{run[key]:,}" for run in runs) for key in ("steps", "seconds")
-                ]
-                mean = f"{'over ' * (not all(run['reached'] for run in runs))}{np.mean([run['seconds'] for run in runs]):,.0f}"
-                print(f"| {race.env} | {race.score:,} | `{getattr(race, side).split()[0]}` | {each[0]} | {each[1]} | {mean} |")
+        seeds = [row["sides"] for row in sorted(rows, key=lambda row: row["seed"]) if row["case"] == name]
+        for side in dict.fromkeys(side for sides in seeds for side in sides):
+            runs = [sides[side] for sides in seeds if side in sides]
+            each = ["; ".join(f"{'over ' * (not run['reached'])}{run[key]:,}" for run in runs) for key in ("steps", "seconds")]
+            best = "; ".join("none" if run["best"] is None else f"{run['best']:,.4g}" for run in runs)
+            print(f"| {race.env} | {race.score:,} | {side} | {each[0]} | {each[1]} | {best} |")
 
 
 def main() -> None:

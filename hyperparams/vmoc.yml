@@ -34,7 +34,7 @@ SparseHalfCheetah-v0:
   <<: *default
   n_timesteps: 80_000
 
-# untested
+# checked
 SparseAnt-v0:
   <<: *default
   n_timesteps: 300_000
