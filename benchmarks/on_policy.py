@@ -24,6 +24,7 @@ CASES = [
     *(f"{body}/{agent}" for body in BODIES for agent in ("ppo", *OPTION_METHODS, "random")),
     "hopper/oc-4-envs",
     "hopper/oc-quick-critic",
+    "hopper/ppoc-scaled",
     *(f"hike/{agent}" for agent in ("dvrl", "dvrl-no-bound", "svqn", "random")),
 ]
 #: The papers' 2,048 steps a rollout, from eight envs instead of one, which takes half the time.
@@ -54,6 +55,9 @@ def build(env_id: str, agent: str, seed: int) -> tuple[Any, int]:
     if agent == "oc-quick-critic":
         envs = VecNormalize(envs_of(env_id, 16), norm_obs=False)
         return sb3_options.OC("MlpPolicy", envs, target_update_interval=1, seed=seed), STEPS
+    if agent == "ppoc-scaled":
+        envs = VecNormalize(envs_of(env_id, n_envs), norm_obs=False)
+        return sb3_options.PPOC("MlpPolicy", envs, n_steps=n_steps, seed=seed), STEPS
     algorithm = getattr(sb3_options, agent.upper())
     if agent in ("oc", "iopg"):
         return algorithm("MlpPolicy", envs_of(env_id, 16), seed=seed), STEPS
