@@ -6,7 +6,7 @@ default:
   policy: MultiInputPolicy
   n_timesteps: 100_000
 
-# checked
+# untested
 PendulumNoVel-v1:
   policy: MlpPolicy
   n_timesteps: 30_000

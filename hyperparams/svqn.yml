@@ -99,7 +99,7 @@ atari:
   n_steps: 3
   policy_kwargs: dict(hidden_size=192, net_arch=[256])
 
-# checked
+# untested
 DoomDefendCenter-v0: &doom
   policy: MultiInputPolicy
   n_timesteps: 300_000

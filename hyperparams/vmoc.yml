@@ -2,7 +2,7 @@
 # "tuned": from an Optuna study. "checked": a run in docs/results.md or docs/speed.md used the block.
 # "untested": it runs, but how well it learns is not known.
 
-# untested. MultiInputOptionPolicy takes any observation space.
+# checked on the tasks below that share it. MultiInputOptionPolicy takes any observation space.
 default: &default
   policy: MultiInputOptionPolicy
   n_timesteps: 1_000_000
