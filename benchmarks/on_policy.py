@@ -22,9 +22,7 @@ BODIES = {"cheetah": "HalfCheetah-v5", "hopper": "Hopper-v5"}
 OPTION_METHODS = ("dac", "ahp", "ppoc", "mopg", "oc", "iopg")
 CASES = [
     *(f"{body}/{agent}" for body in BODIES for agent in ("ppo", *OPTION_METHODS, "random")),
-    "hopper/oc-4-envs",
-    "hopper/oc-quick-critic",
-    "hopper/ppoc-scaled",
+    *(f"hopper/{agent}" for agent in ("oc-4-envs", "oc-quick-critic", "ppoc-scaled", "mopg-scaled")),
     *(f"hike/{agent}" for agent in ("dvrl", "dvrl-no-bound", "svqn", "random")),
 ]
 #: The papers' 2,048 steps a rollout, from eight envs instead of one, which takes half the time.
@@ -37,6 +35,10 @@ def envs_of(env_id: str, count: int) -> VecMonitor:
     return VecMonitor(DummyVecEnv([lambda: gym.make(env_id)] * count))
 
 
+def with_scaled_rewards(env_id: str, count: int) -> VecNormalize:
+    return VecNormalize(envs_of(env_id, count), norm_obs=False)
+
+
 def build(env_id: str, agent: str, seed: int) -> tuple[Any, int]:
     """The model, and its number of steps."""
     n_envs, n_steps = SHARED_ROLLOUT
@@ -45,20 +47,15 @@ def build(env_id: str, agent: str, seed: int) -> tuple[Any, int]:
     if agent == "svqn":
         return sb3_options.SVQN("MlpPolicy", envs_of(env_id, 1), n_steps=3, seed=seed), STEPS // 20
     if agent.startswith("dvrl"):
-        envs, arguments = (
-            VecNormalize(envs_of(env_id, 16), norm_obs=False),
-            SMALL_FILTER | {"bound_coef": float(agent == "dvrl")},
-        )
+        envs, arguments = with_scaled_rewards(env_id, 16), SMALL_FILTER | {"bound_coef": float(agent == "dvrl")}
         return sb3_options.DVRL("MlpPolicy", envs, seed=seed, **arguments), STEPS  # type: ignore[arg-type]
     if agent == "oc-4-envs":
         return sb3_options.OC("MlpPolicy", envs_of(env_id, 4), seed=seed), STEPS
     if agent == "oc-quick-critic":
-        envs = VecNormalize(envs_of(env_id, 16), norm_obs=False)
-        return sb3_options.OC("MlpPolicy", envs, target_update_interval=1, seed=seed), STEPS
-    if agent == "ppoc-scaled":
-        envs = VecNormalize(envs_of(env_id, n_envs), norm_obs=False)
-        return sb3_options.PPOC("MlpPolicy", envs, n_steps=n_steps, seed=seed), STEPS
-    algorithm = getattr(sb3_options, agent.upper())
+        return sb3_options.OC("MlpPolicy", with_scaled_rewards(env_id, 16), target_update_interval=1, seed=seed), STEPS
+    algorithm = getattr(sb3_options, agent.removesuffix("-scaled").upper())
+    if agent.endswith("-scaled"):
+        return algorithm("MlpPolicy", with_scaled_rewards(env_id, n_envs), n_steps=n_steps, seed=seed), STEPS
     if agent in ("oc", "iopg"):
         return algorithm("MlpPolicy", envs_of(env_id, 16), seed=seed), STEPS
     return algorithm("MlpPolicy", envs_of(env_id, n_envs), n_steps=n_steps, seed=seed), STEPS
