@@ -6,7 +6,7 @@ default: &default
   policy: MultiInputPolicy
   n_timesteps: 100_000
 
-# checked
+# checked on CartPoleNoVel-v1
 CartPole-v1: &cartpole
   policy: MlpPolicy
   n_timesteps: 50_000
