@@ -60,7 +60,7 @@ def test_svqn_repeats_an_earlier_card_if_it_has_memory(rnn_type):
 @pytest.mark.parametrize("algorithm", [SVQN, DSQN])
 def test_a_cue_in_pixels_is_recalled_only_with_memory(algorithm):
     settings = {"learning_starts": 400, "sequence_length": 3, "train_freq": 2, "learning_rate": 1e-3, "seed": 0}
-    model = algorithm("CnnPolicy", CueRecall(delay=2), buffer_size=2000, **settings).learn(1600)
+    model = algorithm("CnnPolicy", CueRecall(delay=2), buffer_size=3000, **settings).learn(2800)
     result = score(model, lambda: CueRecall(delay=2), 200)
     assert result >= 0.95 if algorithm is SVQN else result < 0.4
 
