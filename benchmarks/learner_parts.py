@@ -1,4 +1,4 @@
-"""What each part of the learner is worth: one option on Walker2d-v5, with one part taken away at a time.
+"""What each part of the learner is worth: one option on Walker2d-v5 or Ant-v5, with one part changed at a time.
 
 python benchmarks/learner_parts.py all one-step    # run the seeds that the results file lacks, then summarise
 """
@@ -15,20 +15,23 @@ from torch.nn import functional as F
 
 import results_file
 from sb3_options import VMOC, evaluate_policy
+from sb3_options.common.upkeep import Upkeep
 from sb3_options.networks.categorical import CategoricalCritic
 
-ENV, EPISODES = "Walker2d-v5", 5
+EPISODES = 5
 #: The steps at which the policy is evaluated. Many evaluations, because one alone may catch a policy that falls over.
 CHECKS = range(22_000, 40_001, 2000)
-#: The constructor's arguments for each case. ``build`` does the rest for the two that no argument reaches.
+#: The constructor's arguments for each case. ``build`` does the rest for those that no argument reaches.
 CASES: dict[str, dict[str, Any]] = {
     "all": {},
     "scalar-critic": {"policy_kwargs": {"critic_type": "scalar"}},
     "layer-norm": {},
-    "free-weights": {},
+    "unit-weights": {},
     "one-step": {"n_steps": 1},
     "no-delay": {"policy_delay": 1},
     "lower-entropy": {"target_entropy": -6},
+    "ant": {},
+    "ant-plain-actions": {},
 }
 
 
@@ -51,18 +54,25 @@ class RowNormalized(th.nn.Module):
         return self._apply_layer(inputs, self.weight.detach(), self.scale.detach(), self.shift.detach())
 
 
+def env_of(case: str) -> str:
+    return "Ant-v5" if case.startswith("ant") else "Walker2d-v5"
+
+
 def build(case: str, seed: int) -> VMOC:
-    model = VMOC("MlpPolicy", ENV, n_options=1, seed=seed, **CASES[case])
-    if case == "free-weights":
-        model.policy.upkeep._unit_rows.clear()
-    if case == "layer-norm":
-        for critic in [module for module in model.policy.modules() if isinstance(module, CategoricalCritic)]:
+    model = VMOC("MlpPolicy", env_of(case), n_options=1, seed=seed, **CASES[case])
+    if case == "unit-weights":
+        model.policy.controller.keeps_unit_rows = True
+        model.policy.upkeep = Upkeep(model.policy)
+    for critic in [module for module in model.policy.modules() if isinstance(module, CategoricalCritic)]:
+        if case == "ant-plain-actions":
+            critic.gains = th.ones_like(critic.gains)
+        if case == "layer-norm":
             critic.hidden = th.nn.ModuleList(map(RowNormalized, critic.hidden))
     return model
 
 
 def run(case: str, seed: int) -> dict[str, Any]:
-    model, envs, returns = build(case, seed), make_vec_env(ENV, EPISODES, seed=10_000 + seed), []
+    model, envs, returns = build(case, seed), make_vec_env(env_of(case), EPISODES, seed=10_000 + seed), []
     for steps in CHECKS:
         model.learn(steps - model.num_timesteps, reset_num_timesteps=False)
         returns.append(round(float(np.mean(evaluate_policy(model, envs, EPISODES)[0]))))

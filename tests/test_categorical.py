@@ -12,7 +12,7 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from helpers import BOX, Chain, Counter, randomize, small, weights
 from sb3_options import VMOC
-from sb3_options.networks.categorical import CategoricalCritic
+from sb3_options.networks.categorical import CategoricalCritic, input_gains
 from sb3_options.objectives.losses import project_onto_atoms
 from sb3_options.replay.returns import largest_return, terminating_share
 from test_formats import VERSION_1
@@ -26,13 +26,17 @@ def as_torch_layers(critic, twin):
     width, size = layer.weight.shape[1:]
     first, norm, last = nn.Linear(size, width, bias=False), nn.BatchNorm1d(width), nn.Linear(width, 51)
     first.weight.data, last.weight.data = layer.weight[twin].detach(), critic.output_weight[twin].detach()
+    if critic.gains is not None:
+        first.weight.data = first.weight.data * critic.gains
     norm.weight.data, norm.bias.data = (part.detach().view(-1, width)[twin] for part in (layer.scale, layer.shift))
     last.bias.data = critic.output_bias[twin, :, 0].detach()
     return nn.Sequential(first, norm, nn.ReLU(), last)
 
 
-def test_each_twin_is_a_perceptron_with_batch_normalisation():
-    critic, inputs, options = CategoricalCritic(2, 3, 1, [4], nn.ReLU), 2 * th.randn(16, 3) + 1, th.zeros(16, dtype=th.long)
+@pytest.mark.parametrize("gains", [None, tensor([1.0, 1.0, 3.0])])
+def test_each_twin_is_a_perceptron_with_batch_normalisation(gains):
+    critic = CategoricalCritic(2, 3, 1, [4], nn.ReLU, gains)
+    inputs, options = 2 * th.randn(16, 3) + 1, th.zeros(16, dtype=th.long)
     randomize(critic)
     expected = th.stack([as_torch_layers(critic, twin)(inputs) for twin in (0, 1)])
     for _ in range(1200):
@@ -109,16 +113,33 @@ def test_targets_are_longer_where_episodes_terminate(env, settings, steps, tmp_p
     assert VMOC.load(tmp_path / "model").replay_buffer.n_steps == steps
 
 
-def test_weights_keep_unit_norm_and_the_policy_waits_its_turn():
+def test_the_policy_waits_its_turn():
     model = small(VMOC, Counter(action_space=BOX), learning_rate=0.1).learn(24)
     actor = model.policy.actor.trunk[0].weight
     for due in (False, True, False):
         before = actor.clone()
         model.train(1)
         assert th.equal(actor, before) != due
-    assert all(
-        th.allclose(weight.norm(dim=-1), tensor(1.0)) for weight in (actor, model.policy.action_critic.hidden[0].weight)
-    )
+
+
+@pytest.mark.parametrize("rnn_type", [None, "gru"])
+def test_weights_keep_unit_norm_only_with_memory(rnn_type):
+    policy = small(VMOC, Counter(action_space=BOX), learning_rate=0.1, policy_kwargs={"rnn_type": rnn_type}).learn(40).policy
+    for weight in (policy.actor.trunk[0].weight, policy.action_critic.hidden[0].weight):
+        assert th.allclose(weight.norm(dim=-1), tensor(1.0)) == bool(rnn_type)
+
+
+@pytest.mark.parametrize(("n_features", "n_actions", "gain"), [(17, 6, 1.0), (18, 2, 3.0), (348, 17, 5.0)])
+def test_actions_weigh_more_the_more_features_there_are(n_features, n_actions, gain):
+    assert input_gains(n_features, n_actions).tolist() == approx([1.0] * n_features + [gain] * n_actions)
+
+
+def test_a_critic_that_was_stored_without_gains_keeps_its_values():
+    stored, critic = (CategoricalCritic(2, 3, 1, [4], nn.ReLU, gains) for gains in (None, tensor([1.0, 1.0, 3.0])))
+    randomize(stored)
+    critic.load_state_dict(stored.state_dict())
+    inputs = th.randn(5, 3)
+    assert th.equal(critic.values(inputs), stored.values(inputs))
 
 
 @pytest.mark.parametrize(("setting", "rates"), [("auto", [6.5e-4, 3e-4]), (1e-3, [1e-3, 1e-3])])

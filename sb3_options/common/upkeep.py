@@ -50,7 +50,8 @@ class Upkeep:
         self._controller = policy.controller
         self._coefficients = [module for module in policy.modules() if isinstance(module, Coefficient)]
         self._pairs = _target_pairs(policy)
-        self._unit_rows = [weight for module in policy.modules() for weight in getattr(module, "unit_rows", list)()]
+        kept = [part for module in policy.modules() if getattr(module, "keeps_unit_rows", False) for part in module.modules()]
+        self._unit_rows = [weight for module in kept for weight in getattr(module, "unit_rows", list)()]
         self._followed = [
             pair for online, target in self._pairs for pair in zip(online.parameters(), target.parameters(), strict=True)
         ]

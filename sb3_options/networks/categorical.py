@@ -1,4 +1,4 @@
-"""Twin critics that predict a distribution over returns, with batch normalisation and weights of unit norm."""
+"""Twin critics that predict a distribution over returns, with batch normalisation."""
 
 from typing import Any
 
@@ -15,6 +15,17 @@ N_ATOMS, BOUND = 51, 5.0
 _MOMENTUM = 0.01
 #: The default ``net_arch`` that goes with this critic.
 ARCHITECTURE = {"pi": [128, 128], "qf": [128, 128, 128]}
+#: The features for each action that a critic copes with unaided, and the most that it multiplies actions by.
+_FEATURES_PER_ACTION, _LARGEST_GAIN = 3, 5.0
+
+
+def input_gains(n_features: int, n_actions: int) -> Tensor:
+    """What a critic multiplies its inputs by: features, then actions.
+
+    Without a gain, a few actions are drowned among many standardised features, and the policy climbs the critic's noise.
+    """
+    gain = min(max(n_features / (_FEATURES_PER_ACTION * n_actions), 1.0), _LARGEST_GAIN)
+    return th.cat([th.ones(n_features), th.full((n_actions,), gain)])
 
 
 def choose_critic(critic_type: str, action_space: spaces.Space, layer_norm: Any) -> str:
@@ -63,16 +74,27 @@ class _NormalizedLayer(nn.Module):
 
 
 class CategoricalCritic(nn.Module):
-    """Each twin gives the probabilities of :data:`N_ATOMS` returns, for a state, an action and an option."""
+    """Each twin gives the probabilities of :data:`N_ATOMS` returns, for a state, an action and an option.
+
+    :param gains: What the inputs are multiplied by; see :func:`input_gains`.
+    """
 
     atoms: Tensor
     option_codes: Tensor
+    gains: Tensor | None
 
     def __init__(
-        self, n_critics: int, input_dim: int, n_options: int, net_arch: list[int], activation_fn: type[nn.Module]
+        self,
+        n_critics: int,
+        input_dim: int,
+        n_options: int,
+        net_arch: list[int],
+        activation_fn: type[nn.Module],
+        gains: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.members = n_critics
+        self.register_buffer("gains", gains)
         self.register_buffer("atoms", th.linspace(-BOUND, BOUND, N_ATOMS)[:, None], persistent=False)
         self.register_buffer("option_codes", th.eye(n_options)[:, 1:].contiguous(), persistent=False)
         widths = [input_dim + n_options - 1, *net_arch]
@@ -82,11 +104,19 @@ class CategoricalCritic(nn.Module):
         self.output_weight = nn.Parameter(th.zeros(n_critics, N_ATOMS, widths[-1]))
         self.output_bias = nn.Parameter(th.zeros(n_critics, N_ATOMS, 1))
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        if self.gains is not None and f"{prefix}output_weight" in state_dict:
+            # A critic that was stored without gains learnt on plain inputs.
+            state_dict.setdefault(f"{prefix}gains", th.ones_like(self.gains))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
     def unit_rows(self) -> list[Tensor]:
-        """The weights whose rows are kept at norm 1. Normalisation hides their size, which would only slow learning."""
+        """The weights whose size normalisation hides. Their rows start at norm 1."""
         return [layer.weight for layer in self.hidden]
 
     def _columns(self, inputs: Tensor, options: Tensor | None) -> Tensor:
+        if self.gains is not None:
+            inputs = inputs * self.gains
         if self.option_codes.numel():
             inputs = th.cat([inputs, self.option_codes[options]], dim=-1)
         return inputs.T.expand(self.members, -1, -1)

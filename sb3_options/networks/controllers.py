@@ -29,6 +29,8 @@ class Layers(NamedTuple):
     layer_norm: bool
     #: The number of features that only the critics get, after the others.
     n_privileged: int = 0
+    #: Whether the controller learns the task from observations, as opposed to skills, or from a belief.
+    plain: bool = False
 
 
 class Controller(nn.Module, ABC):
@@ -133,6 +135,8 @@ class CategoricalController(SoftController):
 
     #: The largest size of a return that has been seen lately, or 0. The algorithm fills it in.
     largest_return: Tensor
+    #: Whether the rows of normalised layers go back to norm 1 after each update. Rows that grow learn ever slower.
+    keeps_unit_rows = True
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -34,7 +34,7 @@ class Trunk(nn.Sequential):
 
 
 class NormalizedTrunk(Trunk):
-    """Hidden layers with LayerNorm, and weights of unit norm."""
+    """Hidden layers with LayerNorm."""
 
     def __init__(self, input_dim: int, net_arch: list[int], activation_fn: type[nn.Module]) -> None:
         super().__init__(input_dim, net_arch, activation_fn)
@@ -44,7 +44,7 @@ class NormalizedTrunk(Trunk):
             weight.data = F.normalize(weight.data, dim=-1)
 
     def unit_rows(self) -> list[Tensor]:
-        """The weights whose rows are kept at norm 1."""
+        """The weights whose size normalisation hides. Their rows start at norm 1."""
         return [layer.weight for layer in self if isinstance(layer, nn.Linear)]
 
 

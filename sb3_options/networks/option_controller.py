@@ -7,7 +7,7 @@ import numpy as np
 import torch as th
 from torch import Tensor, nn
 
-from sb3_options.networks.categorical import CategoricalCritic
+from sb3_options.networks.categorical import CategoricalCritic, input_gains
 from sb3_options.networks.coefficient import Coefficient
 from sb3_options.networks.controllers import CategoricalController, Layers, SoftController
 from sb3_options.networks.distributions import choose
@@ -114,8 +114,15 @@ class CategoricalOptionController(CategoricalController, OptionController):
 
     _actor_trunk = NormalizedTrunk
 
+    def __init__(self, n_features: int, head: ActionHead, layers: Layers, *args: Any, **kwargs: Any) -> None:
+        super().__init__(n_features, head, layers, *args, **kwargs)
+        self.keeps_unit_rows = not layers.plain
+
     def _make_action_critic(self, n_inputs: int, layers: Layers) -> nn.Module:
-        return CategoricalCritic(layers.n_critics, n_inputs, self.n_options, layers.net_arch["qf"], layers.activation_fn)
+        gains = input_gains(n_inputs - self.head.size, self.head.size) if layers.plain else None
+        return CategoricalCritic(
+            layers.n_critics, n_inputs, self.n_options, layers.net_arch["qf"], layers.activation_fn, gains
+        )
 
     def _bonus_sizes(self) -> dict[str, float]:
         return super()._bonus_sizes() | {"option_ent_coef": math.log(self.n_options), "switch_cost": self.n_options > 1}

@@ -123,7 +123,7 @@ class MlpOptionPolicy(PolicyWithOptions):
 
     def _make_controller(self, n_features: int, n_options: int, for_task: bool = True) -> OptionController:
         coefficients = {name: getattr(self, name) for name in ("ent_coef", "option_ent_coef", "mi_coef", "switch_cost")}
-        layers = self._layers()
+        layers = self._layers()._replace(plain=for_task and self.rnn_type is None)
         if not for_task:
             # The skills' rewards are not in the task's units, and owe nothing to privileged keys.
             coefficients["ent_coef"], layers = "auto", layers._replace(n_privileged=0)
