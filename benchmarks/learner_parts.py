@@ -17,6 +17,7 @@ import results_file
 from sb3_options import VMOC, evaluate_policy
 from sb3_options.common.upkeep import Upkeep
 from sb3_options.networks.categorical import CategoricalCritic
+from sb3_options.networks.controllers import CategoricalController
 
 EPISODES = 5
 #: The steps at which the policy is evaluated. Many evaluations, because one alone may catch a policy that falls over.
@@ -61,11 +62,12 @@ def env_of(case: str) -> str:
 def build(case: str, seed: int) -> VMOC:
     model = VMOC("MlpPolicy", env_of(case), n_options=1, seed=seed, **CASES[case])
     if case == "unit-weights":
+        assert isinstance(model.policy.controller, CategoricalController)
         model.policy.controller.keeps_unit_rows = True
         model.policy.upkeep = Upkeep(model.policy)
     for critic in [module for module in model.policy.modules() if isinstance(module, CategoricalCritic)]:
         if case == "ant-plain-actions":
-            critic.gains = th.ones_like(critic.gains)
+            critic.gains = None
         if case == "layer-norm":
             critic.hidden = th.nn.ModuleList(map(RowNormalized, critic.hidden))
     return model
