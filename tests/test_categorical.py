@@ -10,11 +10,13 @@ from stable_baselines3.common.env_util import make_vec_env
 from torch import nn, tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from helpers import BOX, Chain, Counter, randomize, small, weights
+from helpers import BOX, IMAGE, Chain, Counter, Sampled, randomize, small, weights, with_skills
 from sb3_options import VMOC
 from sb3_options.networks.categorical import CategoricalCritic, input_gains
+from sb3_options.networks.normalization import StandardizeSpikes
 from sb3_options.objectives.losses import project_onto_atoms
 from sb3_options.replay.returns import largest_return, terminating_share
+from sb3_options.replay.samplers import rows_favouring_new
 from test_formats import VERSION_1
 
 ATOMS = np.linspace(-5, 5, 51)
@@ -123,10 +125,10 @@ def test_the_policy_waits_its_turn():
 
 
 @pytest.mark.parametrize("rnn_type", [None, "gru"])
-def test_weights_keep_unit_norm_only_with_memory(rnn_type):
+def test_weights_keep_unit_norm(rnn_type):
     policy = small(VMOC, Counter(action_space=BOX), learning_rate=0.1, policy_kwargs={"rnn_type": rnn_type}).learn(40).policy
     for weight in (policy.actor.trunk[0].weight, policy.action_critic.hidden[0].weight):
-        assert th.allclose(weight.norm(dim=-1), tensor(1.0)) == bool(rnn_type)
+        assert th.allclose(weight.norm(dim=-1), tensor(1.0))
 
 
 @pytest.mark.parametrize(("n_features", "n_actions", "gain"), [(17, 6, 1.0), (18, 2, 3.0), (348, 17, 5.0)])
@@ -162,3 +164,82 @@ def test_options_from_a_model_with_the_scalar_critic_load_into_a_new_model():
     model = small(VMOC, Counter(action_space=BOX)).load_options(donor)
     actions = [one.predict(np.ones(2), deterministic=True, option=1)[0] for one in (model, donor)]
     assert np.array_equal(*actions) and weights(model.learn(28)).isfinite().all()
+
+
+def flat(**kwargs):
+    return with_skills(Counter(action_space=BOX), **({"n_options": 1, "learning_rate": 0.01} | kwargs))
+
+
+def test_the_average_covers_a_twentieth_of_the_policy_s_updates_and_at_most_a_thousand():
+    controller = flat().policy.controller
+    average, bias = controller.average, controller.actor.output.bias
+    for count, moved in [(0, 1.0), (19, 1.0), (199, 0.1), (10**6, 0.001)]:
+        average.count.fill_(count)
+        average.actor.output.bias.zero_()
+        average.embeddings.zero_()
+        average.follow(controller.actor, controller.embeddings)
+        assert th.allclose(average.actor.output.bias, moved * bias)
+        assert th.allclose(average.embeddings, moved * controller.embeddings)
+
+
+@pytest.mark.parametrize("n_options", [1, 4])
+def test_deterministic_actions_are_the_average_s_and_drawn_ones_the_latest_weights(n_options):
+    model = flat(n_options=n_options).learn(60)
+    assert model.policy.average.count == model._n_updates // 2
+
+    def actions():
+        th.manual_seed(0)
+        return [model.predict(np.ones(2), deterministic=deterministic, option=0)[0] for deterministic in (True, False)]
+
+    before = actions()
+    model.policy.actor.output.bias.data += 1
+    assert [np.array_equal(*pair) for pair in zip(before, actions(), strict=True)] == [True, False]
+
+
+def test_an_actor_that_is_trained_by_hand_before_learning_acts_as_it_was_taught():
+    policy = flat().policy
+    optimizer = th.optim.Adam(policy.actor.parameters(), 0.01)
+    for _ in range(200):
+        optimizer.zero_grad()
+        (policy(th.ones(1, 2), deterministic=True) - 0.5).square().sum().backward()
+        optimizer.step()
+    taught = policy.to_env_actions(np.full((1, policy.head.size), 0.5))[0]
+    assert policy.predict(np.ones(2), deterministic=True)[0] == approx(taught, abs=0.01)
+
+
+def test_the_average_is_saved_handed_over_and_frozen_with_its_option(tmp_path):
+    donor = flat(train_freq=1).learn(140)
+    assert not th.equal(donor.policy.average.actor.output.bias, donor.policy.actor.output.bias)
+    donor.save(tmp_path / "model")
+    heir = flat(freeze_options=True, seed=1).load_options(donor).learn(40)
+    for model in (VMOC.load(tmp_path / "model"), heir):
+        assert np.array_equal(*(one.predict(np.ones(2), deterministic=True)[0] for one in (model, donor)))
+
+
+def test_there_is_no_average_behind_an_extractor_that_learns():
+    assert with_skills(Sampled(IMAGE, action_space=BOX)).policy.controller.average is None
+
+
+@pytest.mark.parametrize(("one_in", "size"), [(2, 1.0), (10, 81 / 73), (1000, 0.577)])
+@pytest.mark.parametrize("unit", [1e-3, 1e4])
+def test_spikes_shrink_with_their_kurtosis_but_never_fade_away(one_in, size, unit):
+    # A spike in ten has 3 deviations and a kurtosis of 73 / 9. One in two has lighter tails than a Gaussian.
+    values, standardize = unit * (th.arange(1000) % one_in == 0).float()[:, None], StandardizeSpikes((1,))
+    standardize.update(values, None, 1)
+    assert float(standardize(values)[0]) == approx(size, rel=0.01)
+
+
+@pytest.mark.parametrize("steps", [400, 1300])
+def test_half_of_the_favoured_rows_are_from_the_newest_quarter_and_the_oldest_still_come(steps):
+    buffer = flat(learning_starts=steps).learn(steps).replay_buffer
+    ages = (buffer.pos - 1 - rows_favouring_new(buffer, 100_000)) % buffer.buffer_size / buffer.size()
+    assert ages.max() < 1
+    assert [np.mean(ages < 0.01), np.mean(ages < 0.25), np.mean(ages >= 0.81)] == approx([0.1, 0.5, 0.1], abs=0.01)
+
+
+@pytest.mark.parametrize(("critic_type", "share"), [("categorical", 0.5), ("scalar", 0.25)])
+def test_only_the_categorical_learner_favours_new_steps(critic_type, share):
+    model = flat(learning_starts=400, policy_kwargs={"critic_type": critic_type}).learn(400)
+    model.replay_buffer.rewards[:400, 0] = np.arange(400) >= 300
+    model.n_steps = 1
+    assert float(model._prepare_update(10_000)[0].rewards.mean()) == approx(share, abs=0.03)

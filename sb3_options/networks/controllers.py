@@ -44,6 +44,9 @@ class Controller(nn.Module, ABC):
         """Each coefficient that may be tuned, by the name of its setting."""
         return {}
 
+    def after_step(self) -> None:
+        """Called after each step of the optimiser."""
+
     def initial_state(self, n_envs: int) -> tuple[np.ndarray, ...]:
         """What the controller itself carries from step to step, at an episode's start."""
         return ()
@@ -135,7 +138,7 @@ class CategoricalController(SoftController):
 
     #: The largest size of a return that has been seen lately, or 0. The algorithm fills it in.
     largest_return: Tensor
-    #: Whether the rows of normalised layers go back to norm 1 after each update. Rows that grow learn ever slower.
+    #: The rows of normalised layers go back to norm 1 after each update. Rows that grow learn ever slower.
     keeps_unit_rows = True
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

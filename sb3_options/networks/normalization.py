@@ -4,6 +4,7 @@ They are updated from replayed batches, on the policy's device, and saved with t
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -14,6 +15,8 @@ from torch.nn import functional as F
 
 from sb3_options.support.averages import masked_mean
 from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
+
+_GAUSSIAN_KURTOSIS = 3.0
 
 
 class RunningMean(nn.Module):
@@ -73,6 +76,34 @@ class Standardize(nn.Module):
         # The relative floor keeps the rounding error of a constant input from being blown up into a signal.
         self.inverse_std.copy_((variance + 1e-10 * center.square() + 1e-12).rsqrt())
         self.bound.fill_(10.0)
+
+
+class StandardizeSpikes(Standardize):
+    """Also divides each dimension by its kurtosis over a Gaussian's, where that is above 1.
+
+    An entry that is mostly at rest, such as a contact force, has a small deviation. Divided by that, its spikes would
+    drown the other entries. Here they shrink as they get rarer, down to a size of about 0.6.
+    """
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__(shape)
+        self.fourth_moment = RunningMean(shape)
+
+    def update(self, values: Tensor, mask: Tensor | None, weight: int) -> None:
+        super().update(values, mask, weight)
+        powers = (values.float() - self.center.mean).square().square()
+        moment = self.fourth_moment.update(masked_mean(powers, mask, per_feature=True), weight)
+        excess = (moment * self.inverse_std**4 / _GAUSSIAN_KURTOSIS).clamp(min=1)
+        # The second term keeps the rarest spikes, which may be a signal, from fading away.
+        self.inverse_std.div_(th.minimum(excess, 3 * excess.sqrt()))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        if f"{prefix}variance.mean" in state_dict:
+            # Statistics that were stored without this moment start as a Gaussian's, so the inputs change gradually.
+            moment = _GAUSSIAN_KURTOSIS * state_dict[f"{prefix}variance.mean"].square()
+            state_dict.setdefault(f"{prefix}fourth_moment.mean", moment.nan_to_num())
+            state_dict.setdefault(f"{prefix}fourth_moment.count", state_dict[f"{prefix}variance.count"])
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
 class OneHot(nn.Module):
@@ -141,6 +172,12 @@ class Preprocessor(nn.Module):
                 self.steps.append(Standardize(space.shape))
             else:
                 self.steps.append(ToFloat())
+
+    def damp_spikes(self) -> None:
+        """Standardise by :class:`StandardizeSpikes`. Call it before any update."""
+        for index, step in enumerate(self.steps):
+            if isinstance(step, Standardize):
+                self.steps[index] = StandardizeSpikes(step.inverse_std.shape)
 
     def forward(self, observations: TensorObservation) -> TensorObservation:
         if isinstance(observations, Tensor):

@@ -28,6 +28,15 @@ def rows_ending_in_recent(ring: EpisodeBuffer, batch_size: int) -> np.ndarray:
     return rows
 
 
+def rows_favouring_new(ring: EpisodeBuffer, batch_size: int) -> np.ndarray:
+    """Rows of which half are from the newest quarter, and a tenth from the newest hundredth.
+
+    Uniform draws replay the first steps of a run many times as often as later ones, which show what the agent does now.
+    """
+    ages = (ring.size() * np.random.random(batch_size) ** 2).astype(np.int64)
+    return (ring.pos - 1 - ages) % ring.buffer_size
+
+
 def window_starts(ring: EpisodeBuffer, rows: np.ndarray, envs: np.ndarray, length: int, whole: bool = False) -> np.ndarray:
     """The first rows of windows that hold the given ones at a random place, or if ``whole``, where they can, from the start.
 

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -302,16 +303,22 @@ class VMOC(AlgorithmWithOptions, Learner):
         if training is not None and training.uses_options and buffer.size():
             samples, updates = training.prepare_update(batch_size)
             return samples, updates % self._delay() == 0
-        has_territories = self.mi_form == "information" and self.mi_coef != 0 and controller.n_options > 1
         if self.policy.belief is not None:
             batch_size = math.ceil(batch_size / self._window_length())
-        samples = (buffer.sample_with_recent if has_territories else buffer.sample)(batch_size, self._replay_normalizer)
+        samples = self._sampler()(batch_size, self._replay_normalizer)
         self._update_observation_statistics(samples, self._n_updates)
         if controller.n_options > 1:
             # A floor under the shares bounds the bonus for an option that has fallen out of use.
             controller.usage.copy_(th.from_numpy(0.99 * self._option_usage + 0.01 / self.n_options))
             controller.switch_rate.fill_(self._switch_rate)
         return samples, self._n_updates % self._delay() == 0
+
+    def _sampler(self) -> Callable[..., Any]:
+        buffer = self.replay_buffer
+        if self.mi_form == "information" and self.mi_coef != 0 and self.policy.controller.n_options > 1:
+            return buffer.sample_with_recent
+        # An old step with a new goal is new experience.
+        return buffer.sample_favouring_new if self.policy.has_flat_learner and not buffer.hindsight else buffer.sample
 
     def _losses(self, samples: Any, with_delayed: bool = True) -> tuple[Tensor, dict[str, Tensor]]:
         training = self._skill_training

@@ -108,11 +108,21 @@ class MlpOptionPolicy(PolicyWithOptions):
         self.encoder.add_critic_extractor(self.share_features_extractor)
         if self.option_type == "territories" or self.n_choices == 1:
             self.controller = self._make_controller(self.encoder.size, self.n_options)
-            return
-        self.controller = self._make_controller(self.encoder.size, 1)
-        # Where the skills stay idle, the run is then the very one that a single option gives with this seed.
-        with th.random.fork_rng(devices=[]):
-            self._build_skills()
+        else:
+            self.controller = self._make_controller(self.encoder.size, 1)
+            # Where the skills stay idle, the run is then the very one that a single option gives with this seed.
+            with th.random.fork_rng(devices=[]):
+                self._build_skills()
+        if self.has_flat_learner:
+            self.encoder.preprocessor.damp_spikes()
+            # Old weights would not fit the features of an extractor that has gone on learning.
+            if not list(self.encoder.features_extractor.parameters()):
+                self.controller.keep_average()
+
+    @property
+    def has_flat_learner(self) -> bool:
+        """Whether one option learns the task, from observations and with a categorical critic."""
+        return self.critic_type == "categorical" and self.belief is None and self.controller.n_options == 1
 
     def _build_skills(self) -> None:
         space = SkillSpace(ObservationLayout(self.option_space()))
@@ -154,12 +164,9 @@ class MlpOptionPolicy(PolicyWithOptions):
         features = self.encoder(observation)
         chosen = self.chooser(features, state[0])
         options = chosen if options is None else th.where(options < 0, chosen, options)
-        return self.head.act(self._action_outputs(observation, features, options), deterministic, action_masks), (options,)
-
-    def _action_outputs(self, observation: TensorObservation, features: Tensor, options: Tensor) -> Tensor:
-        assert self.skills is not None
         of_skills = self.skills.action_outputs(observation, options.clamp(max=self.n_options - 1))
-        return th.where(options[:, None] == 0, self.controller.action_outputs(features)[:, 0], of_skills)
+        outputs = th.where(options[:, None] == 0, self.controller.action_outputs(features, deterministic)[:, 0], of_skills)
+        return self.head.act(outputs, deterministic, action_masks), (options,)
 
     def amend_actions(
         self, actions: np.ndarray, observation: Any, state: State, action_masks: np.ndarray | None
@@ -173,7 +180,7 @@ class MlpOptionPolicy(PolicyWithOptions):
 
     def _controller_state(self) -> dict[str, Tensor]:
         """The parameters and statistics that decide what the controller's options do: with skills, option 0."""
-        owners = ("embeddings", "actor", "features_extractor", "preprocessor", "temperature", "embedding", "memory")
+        owners = ("embeddings", "actor", "average", "features_extractor", "preprocessor", "temperature", "embedding", "memory")
         state = self.state_dict(keep_vars=True)
         return {name: value for name, value in state.items() if name.partition(".")[2].partition(".")[0] in owners}
 
