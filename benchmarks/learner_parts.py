@@ -62,7 +62,7 @@ def build(case: str, seed: int) -> VMOC:
     model = VMOC("MlpPolicy", ENVS[task], n_options=1, seed=seed, **ARGUMENTS.get(changes[-1], {}))
     policy: Any = model.policy
     if "core" in changes:
-        policy.controller.average = None
+        policy.average = None
         changes += CORE
     if "uniform-replay" in changes:
         vars(model.replay_buffer)["sample_favouring_new"] = model.replay_buffer.sample
@@ -82,12 +82,12 @@ def build(case: str, seed: int) -> VMOC:
 def run(case: str, seed: int) -> dict[str, Any]:
     """The returns as ``predict`` acts, and for the whole learner also those of its latest weights."""
     model, envs = build(case, seed), make_vec_env(ENVS[case.partition("/")[0]], EPISODES, seed=10_000 + seed)
-    controller, average = model.policy.controller, model.policy.controller.average
-    ways = ({"latest": None} if case.endswith("/all") else {}) | {"returns": average}
+    policy = model.policy
+    ways = ({"latest": None} if case.endswith("/all") else {}) | {"returns": policy.average}
     results: dict[str, list[int]] = {name: [] for name in ways}
     for steps in CHECKS:
         model.learn(steps - model.num_timesteps, reset_num_timesteps=False)
-        for name, controller.average in ways.items():
+        for name, policy.average in ways.items():
             results[name].append(round(float(np.mean(evaluate_policy(model, envs, EPISODES)[0]))))
     return {"steps": model.num_timesteps, **results}
 

@@ -171,13 +171,14 @@ def flat(**kwargs):
 
 
 def test_the_average_covers_a_twentieth_of_the_policy_s_updates_and_at_most_a_thousand():
-    controller = flat().policy.controller
-    average, bias = controller.average, controller.actor.output.bias
+    policy = flat().policy
+    controller = policy.controller
+    average, bias = policy.average, controller.actor.output.bias
     for count, moved in [(0, 1.0), (19, 1.0), (199, 0.1), (10**6, 0.001)]:
         average.count.fill_(count)
         average.actor.output.bias.zero_()
         average.embeddings.zero_()
-        average.follow(controller.actor, controller.embeddings)
+        average.follow(policy.encoder, controller)
         assert th.allclose(average.actor.output.bias, moved * bias)
         assert th.allclose(average.embeddings, moved * controller.embeddings)
 
@@ -194,6 +195,17 @@ def test_deterministic_actions_are_the_average_s_and_drawn_ones_the_latest_weigh
     before = actions()
     model.policy.actor.output.bias.data += 1
     assert [np.array_equal(*pair) for pair in zip(before, actions(), strict=True)] == [True, False]
+
+
+def test_the_average_standardises_as_its_weights_were_taught_to():
+    policy = flat().learn(60).policy
+    before = policy.predict(np.ones(2), deterministic=True)[0]
+    policy.preprocessor.steps[0].center.mean += 1
+    policy.average.count.fill_(10**6)
+    policy.average.follow(policy.encoder, policy.controller)
+    assert policy.predict(np.ones(2), deterministic=True)[0] == approx(before, abs=0.005)
+    policy.average.count.zero_()
+    assert policy.predict(np.ones(2), deterministic=True)[0] != approx(before, abs=0.005)
 
 
 def test_an_actor_that_is_trained_by_hand_before_learning_acts_as_it_was_taught():
@@ -217,7 +229,7 @@ def test_the_average_is_saved_handed_over_and_frozen_with_its_option(tmp_path):
 
 
 def test_there_is_no_average_behind_an_extractor_that_learns():
-    assert with_skills(Sampled(IMAGE, action_space=BOX)).policy.controller.average is None
+    assert with_skills(Sampled(IMAGE, action_space=BOX)).policy.average is None
 
 
 @pytest.mark.parametrize(("one_in", "size"), [(2, 1.0), (10, 81 / 73), (1000, 0.577)])

@@ -71,13 +71,12 @@ class Upkeep:
             module.train(mode and module not in self.frozen)
 
     def after_step(self) -> None:
-        """Keep tuned coefficients within bounds, normalised layers' weights at unit norm, and averages up to date."""
+        """Keep the tuned coefficients within their bounds, and normalised layers' weights at unit norm."""
         for weight in self._unit_rows:
             if weight.grad is not None:
                 weight.data.div_(th.linalg.vector_norm(weight.data, dim=-1, keepdim=True))
         for coefficient in self._coefficients:
             coefficient.project(self._controller.reward_scale)
-        self._controller.after_step()
 
     @th.no_grad()
     def update_targets(self, tau: float) -> None:

@@ -44,9 +44,6 @@ class Controller(nn.Module, ABC):
         """Each coefficient that may be tuned, by the name of its setting."""
         return {}
 
-    def after_step(self) -> None:
-        """Called after each step of the optimiser."""
-
     def initial_state(self, n_envs: int) -> tuple[np.ndarray, ...]:
         """What the controller itself carries from step to step, at an episode's start."""
         return ()

@@ -7,7 +7,6 @@ import numpy as np
 import torch as th
 from torch import Tensor, nn
 
-from sb3_options.networks.averaging import AveragedActor
 from sb3_options.networks.categorical import CategoricalCritic, input_gains
 from sb3_options.networks.coefficient import Coefficient
 from sb3_options.networks.controllers import CategoricalController, Layers, SoftController
@@ -60,7 +59,6 @@ class OptionController(SoftController):
         self.option_critic = self._make_critic(n_features + layers.n_privileged, 1, layers, "option_qf")
         self.action_critic_target = target_of(self.action_critic)
         self.option_critic_target = target_of(self.option_critic)
-        self.average: AveragedActor | None = None
 
     def _make_critic(self, n_inputs: int, n_values: int, layers: Layers, name: str) -> OptionCritic:
         hidden = (layers.net_arch[name], layers.activation_fn, layers.layer_norm)
@@ -76,27 +74,9 @@ class OptionController(SoftController):
     def initial_state(self, n_envs: int) -> tuple[np.ndarray, ...]:
         return (np.full(n_envs, NO_OPTION, dtype=np.int64),)
 
-    def keep_average(self) -> None:
-        """Let deterministic actions come from an average of the action policy's recent weights."""
-        self.average = AveragedActor(self.actor, self.embeddings)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        if self.average is not None and f"{prefix}embeddings" in state_dict:
-            # An actor that was stored without an average acts alone.
-            for name, value in self.average.state_dict(prefix=f"{prefix}average.").items():
-                state_dict.setdefault(name, th.zeros_like(value))
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-
-    def after_step(self) -> None:
-        if self.average is not None and self.actor.output.weight.grad is not None:
-            self.average.follow(self.actor, self.embeddings)
-
-    def action_outputs(self, features: Tensor, deterministic: bool = False) -> Tensor:
+    def action_outputs(self, features: Tensor) -> Tensor:
         """The action head's inputs under each option: (batch, options, outputs)."""
-        latest = self.actor(features, self.embeddings[:-1])
-        if not deterministic or self.average is None:
-            return latest
-        return th.where(self.average.count > 0, self.average(features), latest)
+        return self.actor(features, self.embeddings[:-1])
 
     def option_logits(self, features: Tensor) -> Tensor:
         """The option policy after each previous option: (batch, options + 1, options)."""
@@ -126,8 +106,7 @@ class OptionController(SoftController):
         """:param options: Run these: one for all rows, or one for each. Where one is negative, the option policy chooses."""
         chosen = self.choose_options(features, state[0], deterministic)
         options = chosen if options is None else th.where(options < 0, chosen, options)
-        outputs = of_option(self.action_outputs(features, deterministic), options)
-        return self.head.act(outputs, deterministic, action_masks), (options,)
+        return self.head.act(of_option(self.action_outputs(features), options), deterministic, action_masks), (options,)
 
 
 class CategoricalOptionController(CategoricalController, OptionController):
@@ -148,7 +127,7 @@ class CategoricalOptionController(CategoricalController, OptionController):
         if self.n_options > 1:
             return super().soft_option_values(features, actor_features)
         # One option needs no option critic, so none is trained.
-        actions = self.head.act(self.action_outputs(actor_features, True)[:, 0], True, None)
+        actions = self.head.act(self.action_outputs(actor_features)[:, 0], True, None)
         return self.action_critic.values(
             self.head.critic_inputs(features, actions), actions.new_zeros(len(actions), dtype=th.long)
         ).amin(0)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from stable_baselines3.common.utils import FloatSchedule, update_learning_rate
+from torch import Tensor
 
 from sb3_options.common.surveying import Surveyor
 from sb3_options.replay.returns import terminating_share
@@ -57,6 +58,12 @@ class Learner(Surveyor):
             if isinstance(samples, SequenceSamples):
                 frames, mask = samples.trained_frames(), samples.mask.flatten()
             self.policy.encoder.update_statistics(frames, mask, _NORMALIZER_INTERVAL)
+
+    def _take_step(self, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], Tensor]:
+        metrics, policy = super()._take_step(arguments), self.policy
+        if policy.average is not None and policy.controller.actor.output.weight.grad is not None:
+            policy.average.follow(policy.encoder, policy.controller)
+        return metrics
 
     def _survey_if_due(self) -> bool:
         buffer, surveyed = self.replay_buffer, super()._survey_if_due()

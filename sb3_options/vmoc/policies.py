@@ -13,6 +13,7 @@ from torch import Tensor
 from sb3_options.common.forcing import PolicyWithOptions
 from sb3_options.common.policy import State, TensorState
 from sb3_options.networks import categorical
+from sb3_options.networks.averaging import AveragedActor
 from sb3_options.networks.beliefs import Belief
 from sb3_options.networks.option_controller import CategoricalOptionController, OptionController
 from sb3_options.networks.predictor import WIDTH, Predictor
@@ -51,6 +52,8 @@ class MlpOptionPolicy(PolicyWithOptions):
     #: With skills, the controller is option 0 alone.
     skills: Skills | None
     chooser: Chooser | None
+    #: Where there is one, option 0's deterministic actions come from it.
+    average: AveragedActor | None
 
     def __init__(
         self,
@@ -99,7 +102,7 @@ class MlpOptionPolicy(PolicyWithOptions):
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     def _build_parts(self) -> None:
-        self.skills = self.chooser = None
+        self.skills = self.chooser = self.average = None
         if isinstance(self.hidden_size, int):
             self.belief = Belief(self.encoder.size, self.head, self.hidden_size, self.rnn_type, True, self.activation_fn)
             self.controller = self._make_controller(self.belief.size, self.n_options)
@@ -117,7 +120,14 @@ class MlpOptionPolicy(PolicyWithOptions):
             self.encoder.preprocessor.damp_spikes()
             # Old weights would not fit the features of an extractor that has gone on learning.
             if not list(self.encoder.features_extractor.parameters()):
-                self.controller.keep_average()
+                self.average = AveragedActor(self.encoder, self.controller)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        if self.average is not None and f"{prefix}controller.embeddings" in state_dict:
+            # An actor that was stored without an average acts alone.
+            for name, value in self.average.state_dict(prefix=f"{prefix}average.").items():
+                state_dict.setdefault(name, th.zeros_like(value))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     @property
     def has_flat_learner(self) -> bool:
@@ -160,13 +170,23 @@ class MlpOptionPolicy(PolicyWithOptions):
         :param task_only: With skills, run option 0 without looking at the others.
         """
         if self.skills is None or self.chooser is None or task_only:
+            if deterministic and self.average is not None:
+                outputs = self._task_outputs(observation, self.encoder(observation), deterministic)
+                return self.head.act(outputs, deterministic, action_masks), (th.zeros_like(state[0]),)
             return super().step(observation, state, deterministic, action_masks, options=options)
         features = self.encoder(observation)
         chosen = self.chooser(features, state[0])
         options = chosen if options is None else th.where(options < 0, chosen, options)
         of_skills = self.skills.action_outputs(observation, options.clamp(max=self.n_options - 1))
-        outputs = th.where(options[:, None] == 0, self.controller.action_outputs(features, deterministic)[:, 0], of_skills)
+        outputs = th.where(options[:, None] == 0, self._task_outputs(observation, features, deterministic), of_skills)
         return self.head.act(outputs, deterministic, action_masks), (options,)
+
+    def _task_outputs(self, observation: TensorObservation, features: Tensor, deterministic: bool) -> Tensor:
+        """The action head's inputs under option 0."""
+        outputs = self.controller.action_outputs(features)
+        if deterministic and self.average is not None:
+            outputs = th.where(self.average.count > 0, self.average(observation, self.encoder.features_extractor), outputs)
+        return outputs[:, 0]
 
     def amend_actions(
         self, actions: np.ndarray, observation: Any, state: State, action_masks: np.ndarray | None
@@ -180,9 +200,10 @@ class MlpOptionPolicy(PolicyWithOptions):
 
     def _controller_state(self) -> dict[str, Tensor]:
         """The parameters and statistics that decide what the controller's options do: with skills, option 0."""
-        owners = ("embeddings", "actor", "average", "features_extractor", "preprocessor", "temperature", "embedding", "memory")
+        owners = ("embeddings", "actor", "features_extractor", "preprocessor", "temperature", "embedding", "memory")
         state = self.state_dict(keep_vars=True)
-        return {name: value for name, value in state.items() if name.partition(".")[2].partition(".")[0] in owners}
+        own = {name: value for name, value in state.items() if name.partition(".")[2].partition(".")[0] in owners}
+        return own | ({} if self.average is None else self.average.state_dict(prefix="average."))
 
     def freeze_options(self, frozen: bool | Sequence[int] = True) -> None:
         """Stop what these options do, or all, from changing, and let the others learn."""
