@@ -22,6 +22,8 @@ import results_file
 from sb3_options import VMOC
 
 EPISODES, SOLVED = 10, 8
+#: The agents that face the other goal. Some need few steps, so they are checked often, and stopped early.
+WITH_OTHER_GOAL, OTHER_INTERVAL, OTHER_LIMIT = ("moved", "reused", "pretrained", "fine-tuned"), 250, 20_000
 gym.register("BitFlipping15-v0", "stable_baselines3.common.envs:BitFlippingEnv", kwargs={"n_bits": 15})
 
 
@@ -30,7 +32,6 @@ class Task(NamedTuple):
     limit: int
     #: The steps between evaluations.
     interval: int
-    #: The goal that ``moved``, ``reused``, ``pretrained`` and ``fine-tuned`` face.
     other_goal: Any = None
 
 
@@ -153,8 +154,9 @@ def build(name: str, agent: str, env: gym.Env, seed: int) -> Any:
 
 @functools.lru_cache(maxsize=12)
 def train(name: str, agent: str, seed: int) -> tuple[Any, dict[str, Any]]:
-    task = TASKS[name]
-    arguments = {"goal": task.other_goal} if agent in ("moved", "reused", "pretrained", "fine-tuned") else {}
+    task, arguments = TASKS[name], {}
+    if agent in WITH_OTHER_GOAL:
+        task, arguments = task._replace(interval=OTHER_INTERVAL, limit=OTHER_LIMIT), {"goal": task.other_goal}
     model, watcher = build(name, agent, gym.make(task.env, **arguments), seed), StopWhenSolved(task, arguments)
     model.learn(task.limit, watcher)
     return model, {"steps": model.num_timesteps, "solved": watcher.solved, "first_arrival": watcher.first_arrival}

@@ -161,6 +161,13 @@ def test_skills_learnt_without_reward_serve_a_task_with_another_goal_and_more_ke
     assert ends_at(model.load_options(tmp_path / "skills").learn(700), make_env()) <= -20
 
 
+def test_ready_skills_take_the_place_of_random_actions_in_the_warm_up():
+    donor = with_skills(Corridor(goal=99), n_options=3, **QUICK).learn_options(450)
+    fresh, reusing = (with_skills(Corridor(goal=-20), n_options=3, **QUICK | {"learning_starts": 300}) for _ in range(2))
+    assert not fresh.learn(300).replay_buffer.rewards.any()
+    assert reusing.load_options(donor).learn(300).replay_buffer.rewards.any() and reusing._n_updates == 0
+
+
 @pytest.mark.parametrize("frozen", [[], [0], [2], [1, 2, 3], True])
 def test_the_listed_options_stay_as_they_were_loaded(frozen, tmp_path):
     donor = with_skills(Corridor(cost=0.1)).learn(120)

@@ -61,7 +61,7 @@ class VMOC(AlgorithmWithOptions, Learner):
     :param learning_rate: The learning rate of every network, or a function of the progress remaining (1 to 0).
         ``"auto"`` is 1e-3, and with a categorical critic falls to 3e-4 over the first 100,000 updates.
     :param buffer_size: The size of the replay buffer, in transitions.
-    :param learning_starts: How many steps of random actions come before learning.
+    :param learning_starts: How many steps of random actions come before learning. Ready options take their place.
     :param batch_size: The number of transitions in a gradient step.
     :param tau: How far the target networks move in an update, from 0 to 1.
     :param gamma: The discount factor.
@@ -285,6 +285,11 @@ class VMOC(AlgorithmWithOptions, Learner):
         if self._frozen_options() and not (self._n_updates or self._plan.was_loaded):
             warnings.warn("freeze_options keeps options that have learnt nothing. Call load_options first.", stacklevel=4)
         return super()._setup_learn(*args, **kwargs)
+
+    def _sample_action(self, learning_starts: int, *args: Any, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
+        # Ready skills explore better than random actions, and would unlearn their gaits from a buffer that held none.
+        explores = self._skill_training is not None and self._plan.has_ready_options and self._plan.longest_episode > 0
+        return super()._sample_action(0 if explores else learning_starts, *args, **kwargs)
 
     def _controls(self, warming_up: bool) -> tuple[Any, ...]:
         return () if self._skill_training is None else self._skill_training.controls(warming_up)

@@ -28,6 +28,9 @@ def load_options(model: "VMOC", donor: "VMOC") -> None:
     model._plan.was_loaded = True
     # A task with plentiful feedback leaves its skills untrained, and those are no use to the next.
     model._plan.has_ready_options |= donor._plan.has_ready_options or donor._plan.skill_updates > 0
+    if model._plan.has_ready_options:
+        # It bounds how long an option is held, until this task's own episodes are known.
+        model._plan.longest_episode = model._plan.longest_episode or donor._plan.longest_episode
     model._apply_setting("freeze_options", model.freeze_options)
 
 
