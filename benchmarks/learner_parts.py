@@ -1,4 +1,4 @@
-"""What each part of the learner is worth: one option on a MuJoCo task, with one part changed at a time.
+"""What each part of the learner is worth: one option on Walker2d-v5 or Ant-v5, with one part changed at a time.
 
 python benchmarks/learner_parts.py walker/all ant/all    # run the seeds that the results file lacks, then summarise
 """
@@ -17,13 +17,10 @@ import results_file
 from sb3_options import VMOC, evaluate_policy
 from sb3_options.common.upkeep import Upkeep
 from sb3_options.networks.normalization import Standardize
-from sb3_options.replay.samplers import rows_favouring_new
 
 EPISODES = 5
 #: The steps at which the policy is evaluated. Many evaluations, because one alone may catch a policy that falls over.
 CHECKS = range(22_000, 40_001, 2000)
-#: By then a cheetah has got off its back, or is likely to stay there.
-CHEETAH_CHECKS = range(11_000, 15_001, 2000)
 #: What the core lacks of the whole learner. It has no average of its weights either.
 CORE = ("uniform-replay", "free-weights", "spikes")
 #: The changes that a constructor's argument makes. ``build`` makes the others.
@@ -33,11 +30,11 @@ ARGUMENTS: dict[str, dict[str, Any]] = {
     "no-delay": {"policy_delay": 1},
     "lower-entropy": {"target_entropy": -6},
 }
-ENVS = {"walker": "Walker2d-v5", "ant": "Ant-v5", "cheetah": "HalfCheetah-v5"}
+ENVS = {"walker": "Walker2d-v5", "ant": "Ant-v5"}
 CASES = [
-    *(f"{task}/{change}" for task in ("walker", "ant") for change in ("all", *CORE, "core")),
+    *(f"{task}/{change}" for task in ENVS for change in ("all", *CORE, "core")),
     *(f"walker/core/{change}" for change in (*ARGUMENTS, "layer-norm", "unit-weights")),
-    *("ant/core/plain-actions", "cheetah/all", "cheetah/whole-episodes"),
+    "ant/core/plain-actions",
 ]
 
 
@@ -69,9 +66,6 @@ def build(case: str, seed: int) -> VMOC:
         changes += CORE
     if "uniform-replay" in changes:
         vars(model.replay_buffer)["sample_favouring_new"] = model.replay_buffer.sample
-    if "whole-episodes" in changes:
-        ring = model.replay_buffer
-        vars(ring)["sample_favouring_new"] = lambda size, env: ring._get_samples(rows_favouring_new(ring, size), env)
     if "free-weights" in changes and "unit-weights" not in changes:
         policy.controller.keeps_unit_rows = False
     if "spikes" in changes:
@@ -91,7 +85,7 @@ def run(case: str, seed: int) -> dict[str, Any]:
     policy = model.policy
     ways = ({"latest": None} if case.endswith("/all") else {}) | {"returns": policy.average}
     results: dict[str, list[int]] = {name: [] for name in ways}
-    for steps in CHEETAH_CHECKS if case.startswith("cheetah") else CHECKS:
+    for steps in CHECKS:
         model.learn(steps - model.num_timesteps, reset_num_timesteps=False)
         for name, policy.average in ways.items():
             results[name].append(round(float(np.mean(evaluate_policy(model, envs, EPISODES)[0]))))

@@ -15,7 +15,6 @@ from sb3_options import VMOC
 from sb3_options.networks.categorical import CategoricalCritic, input_gains
 from sb3_options.networks.normalization import StandardizeSpikes
 from sb3_options.objectives.losses import project_onto_atoms
-from sb3_options.replay import samplers
 from sb3_options.replay.returns import largest_return, terminating_share
 from sb3_options.replay.samplers import rows_favouring_new
 from test_formats import VERSION_1
@@ -256,16 +255,3 @@ def test_only_the_categorical_learner_favours_new_steps(critic_type, share):
     model.replay_buffer.rewards[:400, 0] = np.arange(400) >= 300
     model.n_steps = 1
     assert float(model._prepare_update(10_000)[0].rewards.mean()) == approx(share, abs=0.03)
-
-
-@pytest.mark.parametrize(
-    ("truncate", "young_steps", "share"), [(True, 800, 0.5), (True, 1600, 0.75), (True, 400, 0.0), (False, 800, 0.0)]
-)
-def test_a_young_buffer_without_terminations_favours_first_steps(truncate, young_steps, share, monkeypatch):
-    monkeypatch.setattr(samplers, "_YOUNG_STEPS", young_steps)
-    buffer = with_skills(Counter(100, truncate, BOX), n_options=1, learning_starts=400).learn(400).replay_buffer
-    rows = samplers.nearer_to_starts(buffer, np.full(50_000, 300 - 1))
-    assert rows.min() >= 200 and [np.mean(rows < 225), np.mean(rows < 299)] == approx([share / 2, share], abs=0.01)
-    # An episode's first 25 steps are 18% of the rows that favour new steps, and 70% of those that move.
-    first_quarter = (buffer.sample_favouring_new(50_000).observations[:, 1] < 25).float().mean()
-    assert float(first_quarter) == approx(0.18 + share * (0.70 - 0.18), abs=0.015)

@@ -8,8 +8,6 @@ from sb3_options.replay.ring import EpisodeBuffer
 
 #: How many of the newest transitions count as recent.
 _RECENT_STEPS = 3000
-#: The stored transitions over which the favour for episodes' first steps fades out.
-_YOUNG_STEPS = 30_000
 
 
 def random_envs(ring: EpisodeBuffer, rows: np.ndarray) -> np.ndarray:
@@ -37,21 +35,6 @@ def rows_favouring_new(ring: EpisodeBuffer, batch_size: int) -> np.ndarray:
     """
     ages = (ring.size() * np.random.random(batch_size) ** 2).astype(np.int64)
     return (ring.pos - 1 - ages) % ring.buffer_size
-
-
-def nearer_to_starts(ring: EpisodeBuffer, rows: np.ndarray) -> np.ndarray:
-    """The rows, of which some move toward the start of their episode while the buffer is young and none has terminated.
-
-    Where only a time limit ends an episode, an early mistake such as turning over fills the rest of it. An agent that
-    mostly replays those steps learns to make the best of the mistake sooner than to do without it.
-    """
-    share = 1 - ring.size() * ring.n_envs / _YOUNG_STEPS
-    if share <= 0 or ring.full or ring.terminations().any():
-        return rows
-    moves, places = np.random.random((2, len(rows)))
-    # Under one time limit all envs begin their episodes together, so the first stands for all.
-    behind = ring.steps_behind(rows, np.zeros_like(rows))
-    return rows - (moves < share) * np.ceil(behind * (1 - places**2)).astype(np.int64)
 
 
 def window_starts(ring: EpisodeBuffer, rows: np.ndarray, envs: np.ndarray, length: int, whole: bool = False) -> np.ndarray:

@@ -22,7 +22,7 @@ class OptionReplayBuffer(WithOptions):
         """As ``sample``, but newer steps are likelier. A subclass's own ``sample`` is used as it is."""
         if type(self).sample is not WithOptions.sample or self.size() == 0:
             return self.sample(batch_size, env)
-        return self._get_samples(samplers.nearer_to_starts(self, samplers.rows_favouring_new(self, batch_size)), env)
+        return self._get_samples(samplers.rows_favouring_new(self, batch_size), env)
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> OptionSamples:  # type: ignore[override]
         return read_steps(self, batch_inds, samplers.random_envs(self, batch_inds), env)
