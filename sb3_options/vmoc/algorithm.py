@@ -61,7 +61,8 @@ class VMOC(AlgorithmWithOptions, Learner):
     :param learning_rate: The learning rate of every network, or a function of the progress remaining (1 to 0).
         ``"auto"`` is 1e-3, and with a categorical critic falls to 3e-4 over the first 100,000 updates.
     :param buffer_size: The size of the replay buffer, in transitions.
-    :param learning_starts: How many steps of random actions come before learning. Ready options take their place.
+    :param learning_starts: How many steps of random actions come before learning. Skills that were loaded or learnt
+        beforehand take their place.
     :param batch_size: The number of transitions in a gradient step.
     :param tau: How far the target networks move in an update, from 0 to 1.
     :param gamma: The discount factor.
