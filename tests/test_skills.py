@@ -18,8 +18,8 @@ from sb3_options.analysis import export_onnx
 from sb3_options.replay.events import find_events
 from sb3_options.replay.samplers import half_leading_to
 from sb3_options.replay.views import read_stretches
-from sb3_options.skills.objectives import as_skill_transitions
-from sb3_options.skills.space import slow_directions
+from sb3_options.skills.objectives import SkillSteps, as_skill_transitions
+from sb3_options.skills.space import shrinking_axes, slow_directions
 from sb3_options.vmoc.skill_training import ChooserSteps
 from test_sb3_api import OBSERVATIONS
 
@@ -77,15 +77,53 @@ def test_slow_features_are_found_in_a_mixture_and_what_cannot_be_moved_is_left_o
 def test_a_skill_is_paid_for_moving_its_way_and_keeps_its_way_from_fit_to_fit():
     model = with_skills(Corridor(), n_options=3, learning_starts=999).learn(600)
     skills, steps = model.policy.skills, model.replay_buffer.sample(500)
+    moves = steps.actions.flatten() / steps.actions.std()
     for sign in (1, -1):
         skills.space.fit(steps.observations, steps.next_observations, 100)
         before = sign * skills.space.projection.clone()
         skills.space.projection.copy_(before)
         skills.space.fit(steps.observations, steps.next_observations, 100)
         assert th.allclose(skills.space.projection, before, atol=1e-3)
-    one, other = (as_skill_transitions(skills, steps._replace(options=th.full((500,), option))) for option in (1, 2))
-    assert one.rewards.abs().tolist() == approx((steps.actions.flatten() / steps.actions.std()).abs().tolist(), abs=0.2)
-    assert th.allclose(one.rewards, -other.rewards, atol=1e-4) and one.discounts.unique().tolist() == approx([0.97])
+    taught = (SkillSteps(steps._replace(options=th.full((500,), option)), th.ones(500)) for option in (1, 2))
+    forward, back = sorted((as_skill_transitions(skills, one).rewards for one in taught), key=lambda paid: -paid @ moves)
+    assert [forward.tolist(), back.tolist()] == [approx((sign * moves).tolist(), abs=0.2) for sign in (1, -1)]
+
+
+def test_a_skill_s_return_spans_up_to_three_of_its_own_steps_and_one_of_another_s():
+    model = with_skills(Corridor(goal=99), n_options=3, learning_starts=999).learn(36)
+    buffer, skills = model.replay_buffer, model.policy.skills
+    buffer.options[:36, 0] = [0] * 20 + [1] * 4 + [2] * 12
+    # Each observation shows its row, and the episode ends after row 29.
+    buffer.observations[:36, 0, 0] = np.arange(36)
+    samples = model._skill_training._skill_steps(4000)
+    rows, options = samples.steps.observations[:, 0].long(), samples.steps.options
+    own = {1: {20: 3, 21: 3, 22: 2}, 2: {24: 3, 25: 3, 26: 3, 27: 3, 28: 2, 30: 3, 31: 3, 32: 3, 33: 3, 34: 2}}
+    lengths = [own[option].get(row, 1) for row, option in zip(rows.tolist(), options.tolist(), strict=True)]
+    assert samples.lengths.tolist() == lengths
+    assert [(options[chosen] == 2).float().mean() for chosen in (rows < 20, rows >= 24)] == approx([0.5, 0.75], abs=0.05)
+    moves = [buffer.actions[row : row + length].sum() for row, length in zip(rows, lengths, strict=True)]
+    skills.space.projection[1, 0] = 0.1 / skills.space(th.tensor([[0.0, 1.0]]))[0, 1]
+    batch = as_skill_transitions(skills, samples)
+    assert batch.rewards.tolist() == approx((0.1 * np.array(moves) * np.where(options == 1, 1, -1)).tolist(), abs=1e-4)
+    assert batch.discounts.tolist() == approx([0.98**length for length in lengths])
+
+
+@pytest.mark.parametrize(("step", "factor"), [(0.5, 1.0), (0.05, 0.25), (0.001, 0.05)])
+def test_the_slower_a_feature_is_the_less_the_skills_see_of_it(step, factor):
+    states, changes = th.randn(2, 20_000, 3, generator=th.Generator().manual_seed(0))
+    changes = changes * th.tensor([1.0, step, 1.0])
+    axes = shrinking_axes(slow_directions(states, changes), states, changes)
+    assert th.allclose(th.eye(3) - axes @ axes.T, th.diag(th.tensor([1.0, factor, 1.0])), atol=0.02)
+
+
+def test_a_skill_s_deterministic_actions_come_from_its_averaged_weights():
+    model = with_skills(Corridor(goal=99)).learn_options(60)
+    skills, before = model.policy.skills, behaviour(model)
+    assert skills.average.count > 0
+    randomize(skills.learner.actor)
+    assert np.array_equal(behaviour(model), before)
+    skills.average.count.zero_()
+    assert not np.allclose(behaviour(model)[1:], before[1:])
 
 
 @pytest.mark.parametrize("discrete", [False, True])

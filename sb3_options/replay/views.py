@@ -73,18 +73,23 @@ def read_steps(
 ) -> OptionSamples:
     """The transitions at the given rows, each with the rewards of up to ``n_steps`` steps; by default the ring's."""
     n_steps = n_steps or ring.n_steps
-    return _read_spans(ring, rows, envs, n_steps, n_steps, normalizer)
+    return read_spans(ring, rows, envs, n_steps, n_steps, normalizer)
+
+
+def steps_under(ring: WithOptions, rows: np.ndarray, envs: np.ndarray, options: np.ndarray, limit: int) -> np.ndarray:
+    """For how many steps of one episode the given options ran from each row on: from 0 to ``limit``."""
+    ran = ring.options[(rows + np.arange(limit)[:, None]) % ring.buffer_size, envs]
+    return np.minimum(np.logical_and.accumulate(ran == options).sum(0), ring.steps_ahead(rows, envs, limit))
 
 
 def read_stretches(
     ring: WithOptions, rows: np.ndarray, envs: np.ndarray, normalizer: VecNormalize | None, n_steps: int
 ) -> OptionSamples:
     """As :func:`read_steps`, but a return also stops where the row's option does."""
-    options = ring.options[(rows + np.arange(n_steps)[:, None]) % ring.buffer_size, envs]
-    return _read_spans(ring, rows, envs, np.logical_and.accumulate(options == options[0]).sum(0), n_steps, normalizer)
+    return read_spans(ring, rows, envs, steps_under(ring, rows, envs, ring.options[rows, envs], n_steps), n_steps, normalizer)
 
 
-def _read_spans(
+def read_spans(
     ring: WithOptions,
     rows: np.ndarray,
     envs: np.ndarray,
@@ -92,6 +97,7 @@ def _read_spans(
     n_steps: int,
     normalizer: VecNormalize | None,
 ) -> OptionSamples:
+    """As :func:`read_steps`, with a limit for each row, which is ``n_steps`` at most."""
     lengths = ring.steps_ahead(rows, envs, n_steps + 1)
     horizons = np.minimum(lengths, limits)
     goals = ring.hindsight.draw(ring, rows, envs) if ring.hindsight else None

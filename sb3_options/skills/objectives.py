@@ -1,8 +1,10 @@
 """What the skills are paid, and how the chooser learns."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch as th
+from torch import Tensor
 
 from sb3_options.networks.distributions import pick
 from sb3_options.objectives.base import Loss, Objective, Transitions
@@ -10,18 +12,27 @@ from sb3_options.objectives.losses import td_targets, twin_loss
 from sb3_options.replay.views import OptionSamples
 from sb3_options.skills.repertoire import Chooser, Skills
 
-#: A skill looks about 30 steps ahead, whatever the task's discount.
-DISCOUNT = 0.97
+#: A skill looks about 50 steps ahead, whatever the task's discount. With fewer a leap is worth a fall, and with more a swing
+#: averages out and is worth nothing.
+DISCOUNT = 0.98
 #: The largest return that the skills' critic is scaled for. A step's movement has a variance of 1.
 LARGEST_RETURN = 1.5 / (1 - DISCOUNT)
 
 
-def as_skill_transitions(skills: Skills, steps: OptionSamples) -> Transitions:
-    """Single steps, each paid for how far it moved along the direction of the skill in ``steps.options``.
+class SkillSteps(NamedTuple):
+    """Spans of so many steps, whose ``options`` are the skills that they are to teach."""
+
+    steps: OptionSamples
+    lengths: Tensor
+
+
+def as_skill_transitions(skills: Skills, samples: SkillSteps) -> Transitions:
+    """Each span is paid for how far it moved along the direction of its skill.
 
     The reward is worked out at replay, so any step can teach any skill. A skill's return runs on through the task's end,
     or it would learn to stop short of a goal.
     """
+    steps, lengths = samples
     inputs, next_inputs = skills.space(steps.observations), skills.space(steps.next_observations)
     features, next_features = skills.features(inputs, steps.options), skills.features(next_inputs, steps.options)
     rewards = (skills.space.movement(inputs, next_inputs) * skills.embeddings[steps.options]).sum(-1)
@@ -33,7 +44,7 @@ def as_skill_transitions(skills: Skills, steps: OptionSamples) -> Transitions:
         next_actor_features=next_features,
         actions=steps.actions,
         rewards=rewards,
-        discounts=th.full_like(rewards, DISCOUNT),
+        discounts=DISCOUNT**lengths,
         action_masks=steps.action_masks,
         next_action_masks=steps.next_action_masks,
         options=only_option,

@@ -2,10 +2,12 @@
 
 import copy
 import math
+from typing import Any
 
 import torch as th
 from torch import Tensor, nn
 
+from sb3_options.networks.averaging import AveragedWeights
 from sb3_options.networks.controllers import Layers
 from sb3_options.networks.distributions import pick
 from sb3_options.networks.layers import target_of
@@ -38,28 +40,39 @@ class Skills(nn.Module):
         self.kept = copy.deepcopy(learner.actor).requires_grad_(False)
         self.register_buffer("kept_embeddings", learner.embeddings[:-1].detach().clone())
         self.keeps_some = False
+        #: Deterministic actions come from it.
+        self.average = AveragedWeights(learner)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        if f"{prefix}is_kept" in state_dict:
+            self.average.fill_in(state_dict, f"{prefix}average.")
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def keep(self, options: list[int]) -> None:
         """Let these skills go on acting as they do now, whatever the shared network learns."""
         if not self.is_kept[options].all():
-            if self.is_kept.any() and not all(map(th.equal, self.kept.parameters(), self.learner.actor.parameters())):
+            source = self.average if self.average.count > 0 else self.learner
+            weights = source.actor.state_dict()
+            if self.is_kept.any() and not all(th.equal(value, weights[name]) for name, value in self.kept.named_parameters()):
                 earlier = self.is_kept.nonzero().flatten().tolist()
                 raise ValueError(
                     f"freeze_options cannot add to the skills {earlier}, which were frozen while the others learnt on: one "
                     "copy holds all frozen skills. Freeze those or fewer, or set freeze_options=False first."
                 )
-            self.kept.load_state_dict(self.learner.actor.state_dict())
-            self.kept_embeddings.copy_(self.learner.embeddings[:-1].detach())  # type: ignore[operator]
+            self.kept.load_state_dict(weights)
+            self.kept_embeddings.copy_(source.embeddings[:-1].detach())  # type: ignore[operator]
         self.is_kept.fill_(False)[options] = True
         self.keeps_some = bool(options)
 
     def features(self, inputs: Tensor, options: Tensor) -> Tensor:
-        return th.cat([inputs, self.embeddings[options]], dim=1)
+        return th.cat([self.space.for_skills(inputs), self.embeddings[options]], dim=1)
 
-    def action_outputs(self, observations: TensorObservation, options: Tensor) -> Tensor:
+    def action_outputs(self, observations: TensorObservation, options: Tensor, deterministic: bool) -> Tensor:
         """The action head's inputs under each row's skill."""
         features = self.features(self.space(observations), options)
         outputs = self.learner.action_outputs(features)[:, 0]
+        if deterministic:
+            outputs = th.where(self.average.count > 0, self.average.action_outputs(features)[:, 0], outputs)
         if not self.keeps_some:
             return outputs
         return th.where(self.is_kept[options][:, None], self.kept(features, self.kept_embeddings)[:, 0], outputs)

@@ -1,6 +1,7 @@
 """The space that skills move in: the two features of the observation that change most slowly."""
 
 import math
+from typing import Any
 
 import torch as th
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space
@@ -17,6 +18,8 @@ _IMAGE_CELLS = 8
 _WIDEST = 256
 #: A direction that changes less than this in a step, against the one that changes most, is beyond the agent's control.
 _STILL = 1e-7
+#: A feature whose variance is over this many times that of its change in a step is shrunk by the excess, at most so far.
+_SLOWEST_SEEN, _SMALLEST_FACTOR = 100.0, 0.05
 
 
 def slow_directions(states: Tensor, changes: Tensor) -> Tensor:
@@ -35,6 +38,13 @@ def slow_directions(states: Tensor, changes: Tensor) -> Tensor:
     return F.pad(directions, (0, N_DIMENSIONS - directions.shape[1])).float()
 
 
+def shrinking_axes(directions: Tensor, states: Tensor, changes: Tensor) -> Tensor:
+    """The (inputs, 2) matrix ``A`` for which ``x - x A Aᵀ`` shrinks the slowest features, and leaves the rest alone."""
+    slowness = (states @ directions).var(0, correction=0) / (changes @ directions).var(0, correction=0).clamp(min=1e-12)
+    axes = F.pad(th.linalg.qr(directions).Q, (0, max(N_DIMENSIONS - len(directions), 0)))
+    return axes * (1 - (_SLOWEST_SEEN / slowness).clamp(_SMALLEST_FACTOR, 1)).sqrt()
+
+
 class SkillSpace(nn.Module):
     """Reads the observation for the skills, with statistics of its own, and says how far a step moved.
 
@@ -43,6 +53,7 @@ class SkillSpace(nn.Module):
 
     mixing: Tensor
     projection: Tensor
+    shrinking: Tensor
 
     def __init__(self, layout: ObservationLayout) -> None:
         super().__init__()
@@ -54,19 +65,30 @@ class SkillSpace(nn.Module):
             if is_image_space(part)
         }
         self.size = sum(
-            self._shrink(key, th.zeros(1, *layout.shapes[key])).numel() if key in self.cells else get_flattened_obs_dim(part)
+            self._flatten(key, th.zeros(1, *layout.shapes[key])).numel() if key in self.cells else get_flattened_obs_dim(part)
             for key, part in parts(layout.extractor_space()).items()
         )
         self.register_buffer("mixing", th.randn(self.size, _WIDEST) if self.size > _WIDEST else th.eye(self.size))
         self.register_buffer("projection", th.zeros(self.size, N_DIMENSIONS))
+        self.register_buffer("shrinking", th.zeros(self.size, N_DIMENSIONS))
 
-    def _shrink(self, key: str, values: Tensor) -> Tensor:
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        if f"{prefix}projection" in state_dict:
+            # Skills that were stored without it saw their inputs whole.
+            state_dict.setdefault(f"{prefix}shrinking", th.zeros_like(self.shrinking))
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def _flatten(self, key: str, values: Tensor) -> Tensor:
         return (F.avg_pool2d(values, self.cells[key]) if key in self.cells else values).flatten(1)
 
     def forward(self, observations: TensorObservation) -> Tensor:
-        """What the skills act on: (batch, size)."""
+        """The standardised observation: (batch, size)."""
         named = parts(self.preprocessor(observations))
-        return th.cat([self._shrink(key, part) for key, part in zip(self.preprocessor.keys, named.values(), strict=True)], 1)
+        return th.cat([self._flatten(key, part) for key, part in zip(self.preprocessor.keys, named.values(), strict=True)], 1)
+
+    def for_skills(self, inputs: Tensor) -> Tensor:
+        """What the skills act on. They barely see where they are, so a gait that is learnt in one place works in the next."""
+        return inputs - inputs @ self.shrinking @ self.shrinking.T
 
     def movement(self, inputs: Tensor, next_inputs: Tensor) -> Tensor:
         """(batch, 2), from two results of ``forward``."""
@@ -80,6 +102,7 @@ class SkillSpace(nn.Module):
         states, changes = ((part @ self.mixing).cpu() for part in (inputs, next_inputs - inputs))
         before = self.movement(inputs, next_inputs)
         self.projection.copy_(self.mixing @ slow_directions(states, changes).to(self.mixing.device))
+        self.shrinking.copy_(shrinking_axes(self.projection.cpu(), inputs.cpu(), (next_inputs - inputs).cpu()))
         # The answer is free to turn or flip, which would swap the skills' goals, so it is turned to match the last one.
         if before.any():
             left, _, right = th.linalg.svd((self.movement(inputs, next_inputs).T @ before).cpu())

@@ -22,6 +22,7 @@ from sb3_options.objectives.perception import as_steps, perceive_steps, perceive
 from sb3_options.objectives.prediction import Prediction
 from sb3_options.skills import fixed
 from sb3_options.skills.exploration import Spell
+from sb3_options.skills.objectives import SkillSteps
 from sb3_options.skills.plan import Plan
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile
@@ -31,7 +32,7 @@ from sb3_options.vmoc.buffer import OptionReplayBuffer, OptionSequenceBuffer
 from sb3_options.vmoc.learner import Learner
 from sb3_options.vmoc.paper import OBJECTIVES
 from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
-from sb3_options.vmoc.skill_training import ChooserSteps, SkillSteps, SkillTraining
+from sb3_options.vmoc.skill_training import ChooserSteps, SkillTraining
 from sb3_options.vmoc.statistics import track_options
 
 #: The steps that an option lasts with ``target_duration="auto"``.

@@ -63,6 +63,8 @@ class Learner(Surveyor):
         metrics, policy = super()._take_step(arguments), self.policy
         if policy.average is not None and policy.controller.actor.output.weight.grad is not None:
             policy.average.follow(policy.encoder, policy.controller)
+        if policy.skills is not None and policy.skills.learner.actor.output.weight.grad is not None:
+            policy.skills.average.take_in(policy.skills.learner)
         return metrics
 
     def _survey_if_due(self) -> bool:

@@ -124,9 +124,7 @@ class MlpOptionPolicy(PolicyWithOptions):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
         if self.average is not None and f"{prefix}controller.embeddings" in state_dict:
-            # An actor that was stored without an average acts alone.
-            for name, value in self.average.state_dict(prefix=f"{prefix}average.").items():
-                state_dict.setdefault(name, th.zeros_like(value))
+            self.average.fill_in(state_dict, f"{prefix}average.")
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     @property
@@ -177,7 +175,7 @@ class MlpOptionPolicy(PolicyWithOptions):
         features = self.encoder(observation)
         chosen = self.chooser(features, state[0])
         options = chosen if options is None else th.where(options < 0, chosen, options)
-        of_skills = self.skills.action_outputs(observation, options.clamp(max=self.n_options - 1))
+        of_skills = self.skills.action_outputs(observation, options.clamp(max=self.n_options - 1), deterministic)
         outputs = th.where(options[:, None] == 0, self._task_outputs(observation, features, deterministic), of_skills)
         return self.head.act(outputs, deterministic, action_masks), (options,)
 

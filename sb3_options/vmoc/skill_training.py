@@ -9,9 +9,9 @@ from sb3_options.networks.option_heads import NO_OPTION
 from sb3_options.objectives.base import Loss, total
 from sb3_options.objectives.perception import perceive_steps
 from sb3_options.replay import samplers
-from sb3_options.replay.views import OptionSamples, read_steps, read_stretches
+from sb3_options.replay.views import OptionSamples, read_spans, read_steps, read_stretches, steps_under
 from sb3_options.skills.exploration import Spell
-from sb3_options.skills.objectives import ChooserBackup, as_skill_transitions
+from sb3_options.skills.objectives import ChooserBackup, SkillSteps, as_skill_transitions
 from sb3_options.vmoc.assembly import single_option_objectives
 
 if TYPE_CHECKING:
@@ -19,16 +19,12 @@ if TYPE_CHECKING:
 
 #: The most steps of one option that the chooser's targets sum.
 _STRETCH = 10
+#: The same for a skill's targets. Where another option ran, they sum one step.
+_SKILL_STRETCH = 3
 #: The skill space is fitted to about this many numbers, from so many steps at least and at most.
 _FITTED_ENTRIES, _FITTED_STEPS = 1 << 23, (512, 4096)
 #: The batches that a fit counts for in the space's statistics.
 _FIT_WEIGHT = 100
-
-
-class SkillSteps(NamedTuple):
-    """Single steps, whose ``options`` are the skills that they are to teach."""
-
-    steps: OptionSamples
 
 
 class ChooserSteps(NamedTuple):
@@ -93,13 +89,23 @@ class SkillTraining:
         rows = np.random.randint(buffer.size(), size=batch_size)
         return read_steps(buffer, rows, samplers.random_envs(buffer, rows), self.model._replay_normalizer, n_steps=1)
 
+    def _skill_steps(self, batch_size: int) -> SkillSteps:
+        """Every other row teaches the skill that ran there, if it learns, and the rest a random one."""
+        buffer = self.model.replay_buffer
+        rows = samplers.rows_favouring_new(buffer, batch_size)
+        envs = samplers.random_envs(buffer, rows)
+        ran, drawn = buffer.options[rows, envs], np.random.choice(self.learning_skills, batch_size)
+        options = np.where(np.isin(ran, self.learning_skills) & (np.arange(batch_size) % 2 == 0), ran, drawn)
+        lengths = np.maximum(steps_under(buffer, rows, envs, options, _SKILL_STRETCH), 1)
+        steps = read_spans(buffer, rows, envs, lengths, _SKILL_STRETCH, self.model._replay_normalizer)
+        return SkillSteps(steps._replace(options=buffer.tensor(options)), buffer.tensor(lengths.astype(np.float32)))
+
     def prepare_update(self, batch_size: int) -> tuple[Any, int]:
         """A batch, and how many updates its learner has had."""
         model, plan, buffer = self.model, self.model._plan, self.model.replay_buffer
         if len(self.learning_skills) and (model._ignores_rewards or plan.skills_are_due()):
             plan.skill_updates += 1
-            options = buffer.tensor(np.random.choice(self.learning_skills, batch_size))
-            return SkillSteps(self._single_steps(batch_size)._replace(options=options)), plan.skill_updates - 1
+            return self._skill_steps(batch_size), plan.skill_updates - 1
         plan.task_updates += 1
         places = samplers.half_leading_to(buffer, plan.events, batch_size)
         task = None
@@ -110,7 +116,7 @@ class SkillTraining:
         return ChooserSteps(read_stretches(buffer, *places, model._replay_normalizer, _STRETCH), task), plan.task_updates - 1
 
     def skill_losses(self, samples: SkillSteps, with_delayed: bool) -> Loss:
-        batch = as_skill_transitions(self.skills, samples.steps)
+        batch = as_skill_transitions(self.skills, samples)
         self.skills.learner.reward_scale.update(batch.rewards)
         loss = total(objective(batch) for objective in self.skill_objectives if with_delayed or not objective.delayed)
         return Loss(loss.value, {f"skill_{name}": value for name, value in loss.metrics.items()})
