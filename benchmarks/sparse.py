@@ -66,6 +66,13 @@ class HeldActions(VMOC):
         env.action_space.seed(seed)
         held = [lambda _, action=action: action for action in (env.action_space.sample() for _ in range(16))]
         super().__init__("MlpPolicy", env, n_options=1, fixed_options=held, seed=seed)
+        self.has_arrived = False
+
+    def train(self, *args: Any, **kwargs: Any) -> None:
+        """Until it first arrives, it takes only the held actions, so updates would cost time and change none of its steps."""
+        self.has_arrived = self.has_arrived or bool(self.replay_buffer.terminations().any())
+        if self.has_arrived:
+            super().train(*args, **kwargs)
 
 
 def has_arrived(done: bool, info: dict[str, Any]) -> bool:
