@@ -1,3 +1,4 @@
+import gc
 import os
 import runpy
 import sys
@@ -11,6 +12,8 @@ os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 th.set_num_threads(1)
+# Tracing makes many short-lived objects, and each full collection walks all of torch.
+gc.set_threshold(20_000)
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")

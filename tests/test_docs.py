@@ -1,7 +1,8 @@
-"""The Python examples in the README and the manual run, with their training cut short."""
+"""The Python examples in the README and the manual run, with their training and episodes cut short."""
 
 import re
 import runpy
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -21,6 +22,7 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
         monkeypatch.setattr(
             base, "learn", lambda model, _, *args, learn=base.learn, **kwargs: learn(model, 20, *args, **kwargs)
         )
+    monkeypatch.setattr(gym, "make", partial(gym.make, max_episode_steps=20))
     monkeypatch.chdir(tmp_path)
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(compile(example, page.name, "exec"), names)
