@@ -1,4 +1,4 @@
-"""Sparse tasks: the steps until 8 of 10 deterministic episodes reach the goal.
+"""Sparse tasks: the steps until 80% of the deterministic episodes reach the goal.
 
 python benchmarks/sparse.py cheetah/vmoc cheetah/one-option    # run the seeds that the results file lacks, then summarise
 
@@ -21,7 +21,9 @@ from stable_baselines3.common.env_util import make_vec_env
 import results_file
 from sb3_options import VMOC
 
-EPISODES, SOLVED = 10, 8
+SOLVED = 0.8
+#: The first check that passes may be a lucky one, so a solved run then plays this many other episodes.
+NEW_EPISODES = 50
 #: The agents that face the other goal. Some need few steps, so they are checked often, and stopped early.
 WITH_OTHER_GOAL, OTHER_INTERVAL, OTHER_LIMIT = ("moved", "reused", "pretrained", "fine-tuned"), 250, 20_000
 gym.register("BitFlipping15-v0", "stable_baselines3.common.envs:BitFlippingEnv", kwargs={"n_bits": 15})
@@ -33,13 +35,14 @@ class Task(NamedTuple):
     #: The steps between evaluations.
     interval: int
     other_goal: Any = None
+    episodes: int = 10
 
 
 TASKS = {
     "car": Task("MountainCarContinuous-v0", 15_000, 1000),
     "discrete-car": Task("MountainCar-v0", 50_000, 2000),
     "cheetah": Task("SparseHalfCheetah-v0", 80_000, 1000, -15.0),
-    "ant": Task("SparseAnt-v0", 300_000, 4000),
+    "ant": Task("SparseAnt-v0", 300_000, 4000, episodes=50),
     "rooms": Task("FourRooms-v0", 20_000, 250, (10, 9)),
     "bits": Task("BitFlipping15-v0", 40_000, 1000),
     "maze": Task("gymnasium_robotics:PointMaze_UMaze-v3", 40_000, 2000),
@@ -80,9 +83,9 @@ def has_arrived(done: bool, info: dict[str, Any]) -> bool:
     return bool(info.get("success") or (done and not info["TimeLimit.truncated"]))
 
 
-def successes(model: Any, envs: Any) -> int:
-    """One episode in each env."""
-    envs.seed(10_000)
+def success_rate(model: Any, envs: Any, seed: int) -> float:
+    """Over one episode in each env."""
+    envs.seed(seed)
     observations, state = envs.reset(), None
     running, arrived = np.ones(envs.num_envs, bool), 0
     while running.any():
@@ -91,20 +94,20 @@ def successes(model: Any, envs: Any) -> int:
         there = np.array(list(map(has_arrived, dones, infos)))
         arrived += int((there & running).sum())
         running &= ~(dones | there)
-    return arrived
+    return arrived / envs.num_envs
 
 
 class StopWhenSolved(BaseCallback):
     def __init__(self, task: Task, arguments: dict[str, Any]) -> None:
         super().__init__()
-        self.interval, self.envs = task.interval, make_vec_env(task.env, EPISODES, env_kwargs=arguments)
+        self.interval, self.envs = task.interval, make_vec_env(task.env, task.episodes, env_kwargs=arguments)
         self.first_arrival: int | None = None
         self.solved = False
 
     def _on_step(self) -> bool:
         if self.first_arrival is None and has_arrived(self.locals["dones"][0], self.locals["infos"][0]):
             self.first_arrival = self.num_timesteps
-        self.solved = self.num_timesteps % self.interval == 0 and successes(self.model, self.envs) >= SOLVED
+        self.solved = self.num_timesteps % self.interval == 0 and success_rate(self.model, self.envs, 10_000) >= SOLVED
         return not self.solved
 
 
@@ -166,7 +169,10 @@ def train(name: str, agent: str, seed: int, limit: int | None) -> tuple[Any, dic
         task, arguments = task._replace(interval=OTHER_INTERVAL, limit=OTHER_LIMIT), {"goal": task.other_goal}
     model, watcher = build(name, agent, gym.make(task.env, **arguments), seed), StopWhenSolved(task, arguments)
     model.learn(limit or task.limit, watcher)
-    return model, {"steps": model.num_timesteps, "solved": watcher.solved, "first_arrival": watcher.first_arrival}
+    row: dict[str, Any] = {"steps": model.num_timesteps, "solved": watcher.solved, "first_arrival": watcher.first_arrival}
+    if watcher.solved:
+        row["new_episodes"] = success_rate(model, make_vec_env(task.env, NEW_EPISODES, env_kwargs=arguments), 20_000)
+    return model, row
 
 
 def run(case: str, seed: int, limit: int | None) -> dict[str, Any]:
@@ -174,7 +180,9 @@ def run(case: str, seed: int, limit: int | None) -> dict[str, Any]:
 
 
 def outcome(row: dict[str, Any]) -> str:
-    return f"{'' if row['solved'] else 'not in ' if row['first_arrival'] else 'no reward in '}{row['steps']:,}"
+    if not row["solved"]:
+        return f"{'not' if row['first_arrival'] else 'no reward'} in {row['steps']:,}"
+    return f"{row['steps']:,}" + (f" ({row['new_episodes']:.0%})" if "new_episodes" in row else "")
 
 
 def print_table(rows: list[dict[str, Any]]) -> None:
