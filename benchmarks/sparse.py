@@ -22,7 +22,7 @@ import results_file
 from sb3_options import VMOC
 
 SOLVED = 0.8
-#: The first check that passes may be a lucky one, so a solved run then plays this many other episodes.
+#: A check that passes may be a lucky one, so the run then plays this many other episodes.
 NEW_EPISODES = 50
 #: The agents that face the other goal. Some need few steps, so they are checked often, and stopped early.
 WITH_OTHER_GOAL, OTHER_INTERVAL, OTHER_LIMIT = ("moved", "reused", "pretrained", "fine-tuned"), 250, 20_000
@@ -36,13 +36,15 @@ class Task(NamedTuple):
     interval: int
     other_goal: Any = None
     episodes: int = 10
+    #: Whether the other episodes must pass too.
+    strict: bool = False
 
 
 TASKS = {
     "car": Task("MountainCarContinuous-v0", 15_000, 1000),
     "discrete-car": Task("MountainCar-v0", 50_000, 2000),
     "cheetah": Task("SparseHalfCheetah-v0", 80_000, 1000, -15.0),
-    "ant": Task("SparseAnt-v0", 300_000, 4000, episodes=50),
+    "ant": Task("SparseAnt-v0", 300_000, 4000, episodes=50, strict=True),
     "rooms": Task("FourRooms-v0", 20_000, 250, (10, 9)),
     "bits": Task("BitFlipping15-v0", 40_000, 1000),
     "maze": Task("gymnasium_robotics:PointMaze_UMaze-v3", 40_000, 2000),
@@ -100,15 +102,19 @@ def success_rate(model: Any, envs: Any, seed: int) -> float:
 class StopWhenSolved(BaseCallback):
     def __init__(self, task: Task, arguments: dict[str, Any]) -> None:
         super().__init__()
-        self.interval, self.envs = task.interval, make_vec_env(task.env, task.episodes, env_kwargs=arguments)
-        self.first_arrival: int | None = None
-        self.solved = False
+        self.task = task
+        self.envs = make_vec_env(task.env, task.episodes, env_kwargs=arguments)
+        self.other_envs = make_vec_env(task.env, NEW_EPISODES, seed=0, env_kwargs=arguments)
+        self.row: dict[str, Any] = {"solved": False, "first_arrival": None}
 
     def _on_step(self) -> bool:
-        if self.first_arrival is None and has_arrived(self.locals["dones"][0], self.locals["infos"][0]):
-            self.first_arrival = self.num_timesteps
-        self.solved = self.num_timesteps % self.interval == 0 and success_rate(self.model, self.envs, 10_000) >= SOLVED
-        return not self.solved
+        row, steps = self.row, self.num_timesteps
+        if row["first_arrival"] is None and has_arrived(self.locals["dones"][0], self.locals["infos"][0]):
+            row["first_arrival"] = steps
+        if steps % self.task.interval == 0 and success_rate(self.model, self.envs, 10_000) >= SOLVED:
+            row["new_episodes"] = success_rate(self.model, self.other_envs, 20_000)
+            row["solved"] = row["new_episodes"] >= SOLVED or not self.task.strict
+        return not row["solved"]
 
 
 def swing(env: gym.Env, seed: int) -> dict[str, list[Any]]:
@@ -169,10 +175,7 @@ def train(name: str, agent: str, seed: int, limit: int | None) -> tuple[Any, dic
         task, arguments = task._replace(interval=OTHER_INTERVAL, limit=OTHER_LIMIT), {"goal": task.other_goal}
     model, watcher = build(name, agent, gym.make(task.env, **arguments), seed), StopWhenSolved(task, arguments)
     model.learn(limit or task.limit, watcher)
-    row: dict[str, Any] = {"steps": model.num_timesteps, "solved": watcher.solved, "first_arrival": watcher.first_arrival}
-    if watcher.solved:
-        row["new_episodes"] = success_rate(model, make_vec_env(task.env, NEW_EPISODES, env_kwargs=arguments), 20_000)
-    return model, row
+    return model, {"steps": model.num_timesteps, **watcher.row}
 
 
 def run(case: str, seed: int, limit: int | None) -> dict[str, Any]:
