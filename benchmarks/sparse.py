@@ -73,9 +73,12 @@ class HeldActions(VMOC):
         super().__init__("MlpPolicy", env, n_options=1, fixed_options=held, seed=seed)
         self.has_arrived = False
 
+    def _update_info_buffer(self, infos: list[dict[str, Any]], dones: Any = None) -> None:
+        super()._update_info_buffer(infos, dones)
+        self.has_arrived |= has_arrived(dones[0], infos[0])
+
     def train(self, *args: Any, **kwargs: Any) -> None:
         """Until it first arrives, it takes only the held actions, so updates would cost time and change none of its steps."""
-        self.has_arrived = self.has_arrived or bool(self.replay_buffer.terminations().any())
         if self.has_arrived:
             super().train(*args, **kwargs)
 
@@ -159,9 +162,9 @@ def build(name: str, agent: str, env: gym.Env, seed: int) -> Any:
     if agent == "held":
         return HeldActions(env, seed)
     if agent == "fine-tuned":
-        train(name, "one-option", seed, None)[0].save(saved := io.BytesIO())
+        train(name, "one-option", seed)[0].save(saved := io.BytesIO())
         return VMOC.load(saved, env)
-    donor = train(name, "vmoc", seed, None)[0] if agent == "reused" else None
+    donor = train(name, "vmoc", seed)[0] if agent == "reused" else None
     if agent == "pretrained":
         donor = VMOC("MlpPolicy", TASKS[name].env, seed=seed).learn_options(5000)
     model = VMOC("MlpPolicy", env, seed=seed, n_options=1) if agent == "one-option" else VMOC("MlpPolicy", env, seed=seed)
@@ -169,17 +172,17 @@ def build(name: str, agent: str, env: gym.Env, seed: int) -> Any:
 
 
 @functools.lru_cache(maxsize=12)
-def train(name: str, agent: str, seed: int, limit: int | None) -> tuple[Any, dict[str, Any]]:
+def train(name: str, agent: str, seed: int) -> tuple[Any, dict[str, Any]]:
     task, arguments = TASKS[name], {}
     if agent in WITH_OTHER_GOAL:
         task, arguments = task._replace(interval=OTHER_INTERVAL, limit=OTHER_LIMIT), {"goal": task.other_goal}
     model, watcher = build(name, agent, gym.make(task.env, **arguments), seed), StopWhenSolved(task, arguments)
-    model.learn(limit or task.limit, watcher)
+    model.learn(task.limit, watcher)
     return model, {"steps": model.num_timesteps, **watcher.row}
 
 
-def run(case: str, seed: int, limit: int | None) -> dict[str, Any]:
-    return train(*case.split("/"), seed, limit)[1]
+def run(case: str, seed: int) -> dict[str, Any]:
+    return train(*case.split("/"), seed)[1]
 
 
 def outcome(row: dict[str, Any]) -> str:
@@ -201,12 +204,11 @@ def main() -> None:
     parser.add_argument("cases", nargs="*", help=f"TASK/AGENT, with a task from {', '.join(TASKS)} and an agent from below")
     parser.add_argument("--seeds", type=int, nargs="+", default=list(range(5)))
     parser.add_argument("--results", type=Path, default=results_file.FOLDER / "sparse.jsonl")
-    parser.add_argument("--limit", type=int, help="stop after so many steps, and not at the task's own limit")
     args = parser.parse_args()
     if unknown := set(args.cases) - {f"{task}/{agent}" for task in TASKS for agent in AGENTS}:
         parser.error(f"unknown cases {sorted(unknown)}")
     th.set_num_threads(1)
-    results_file.fill(args.results, args.cases, args.seeds, functools.partial(run, limit=args.limit))
+    results_file.fill(args.results, args.cases, args.seeds, run)
     print_table(results_file.read(args.results))
 
 
