@@ -46,7 +46,12 @@ def compare(model, env, path, steps):
         (VMOC, {}, lambda: make_vec_env("Pendulum-v1", 3), 210),
         (VMOC, {}, lambda: make_vec_env(Masked, 1), 30),
         (SVQN, {"rnn_type": "gru"}, lambda: VecNormalize(make_vec_env("Pendulum-v1", 1)), 210),
-        (SVQN, {"rnn_type": "lstm"}, lambda: make_vec_env(lambda: Sampled(OBSERVATIONS["dict"], ACTIONS["box"]), 3), 20),
+        (
+            SVQN,
+            {"rnn_type": "lstm", "use_changes": True},
+            lambda: make_vec_env(lambda: Sampled(OBSERVATIONS["dict"], ACTIONS["box"]), 3),
+            20,
+        ),
         (
             VMOC,
             {"rnn_type": "gru", "privileged_keys": ["image"]},
@@ -59,7 +64,7 @@ def compare(model, env, path, steps):
         "vmoc",
         "vmoc with masks",
         "gru with VecNormalize",
-        "lstm on a dict",
+        "lstm with changes on a dict",
         "memory, privileged keys and several choices",
         "no memory",
     ],

@@ -27,6 +27,7 @@ CASES = {
     "vmoc-paper": (VMOC, lambda: Counter(action_space=BOX), PAPER),
     "vmoc-frozen": (VMOC, Counter, {"freeze_options": True}),
     "svqn": (SVQN, lambda: Sampled(PARTS), {"burn_in": 2, "n_steps": 2}),
+    "svqn-changes": (SVQN, lambda: Sampled(PARTS, BOX), {"burn_in": 2, "policy_kwargs": {"use_changes": True}}),
     "svqn-box-lstm": (SVQN, lambda: Counter(action_space=BOX), {"policy_kwargs": {"rnn_type": "lstm"}}),
     "svqn-masks": (SVQN, Masked, {"balance_losses": False, "policy_kwargs": {"activation_fn": nn.Tanh}}),
     "dsqn": (DSQN, Counter, {}),

@@ -159,7 +159,7 @@ class StatefulPolicy(BasePolicy):
     def perceive(self, observation: TensorObservation, state: TensorState) -> tuple[Tensor, Tensor | None]:
         """What the controller acts on, and the next recurrent state if there is a belief."""
         features = self.encoder(observation)
-        return (features, None) if self.belief is None else self.belief.step(features, *state[-2:])
+        return (features, None) if self.belief is None else self.belief.step(observation, features, *state[-2:])
 
     def step(
         self,

@@ -7,11 +7,13 @@ import torch as th
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from sb3_options.networks.changes import Changes
 from sb3_options.networks.cores import RecurrentCore
 from sb3_options.networks.distributions import sample_gaussian
 from sb3_options.networks.generative import VariationalModel
 from sb3_options.networks.heads import ActionHead
 from sb3_options.networks.normalization import RunningMean
+from sb3_options.support.spaces import TensorObservation
 
 
 class Latents(NamedTuple):
@@ -26,6 +28,7 @@ class Belief(nn.Module):
     """A recurrent core over features and previous actions. Its state is ``(recurrent state, previous action)``.
 
     :param rnn_type: ``"gru"``, ``"lstm"``, or ``None`` for no memory.
+    :param changes: If given, they join the features, and the belief ends with both. Their state follows the core's.
     """
 
     def __init__(
@@ -36,16 +39,22 @@ class Belief(nn.Module):
         rnn_type: str | None,
         use_previous_action: bool,
         activation_fn: type[nn.Module],
+        changes: Changes | None = None,
     ) -> None:
         super().__init__()
-        self.head, self.use_previous_action, self.size = head, use_previous_action, hidden_size
+        self.head, self.use_previous_action, self.changes = head, use_previous_action, changes
+        self.size = hidden_size
+        if changes is not None:
+            n_features += changes.size
+            self.size += n_features
         self.embedding = nn.Sequential(nn.Linear(n_features + head.size * use_previous_action, hidden_size), activation_fn())
         self.memory = RecurrentCore(hidden_size, hidden_size, rnn_type, activation_fn)
         #: The size of the TD loss, against which other losses on the belief are weighed.
         self.td_scale = RunningMean(window=100)
 
     def initial_state(self, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
-        return np.zeros((n_envs, self.memory.state_size), np.float32), self.head.no_actions(n_envs)
+        size = self.memory.state_size + (0 if self.changes is None else self.changes.state_size)
+        return np.zeros((n_envs, size), np.float32), self.head.no_actions(n_envs)
 
     def embed(self, features: Tensor, previous_actions: Tensor) -> Tensor:
         """The core's inputs, from two (time, batch, ...)."""
@@ -57,8 +66,18 @@ class Belief(nn.Module):
         """The core's outputs over a sequence, and its last state. Acting and training both come through here."""
         return self.memory(self.embed(features, previous_actions), state)
 
-    def step(self, features: Tensor, state: Tensor, previous_actions: Tensor) -> tuple[Tensor, Tensor]:
+    def step(
+        self, observation: TensorObservation, features: Tensor, state: Tensor, previous_actions: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """The belief after one more step, (batch, size), and the next recurrent state."""
+        if self.changes is None:
+            return self._step_core(features, state, previous_actions)
+        changes, carried = self.changes.step(observation, state[:, self.memory.state_size :])
+        features = th.cat([features, changes], dim=-1)
+        beliefs, state = self._step_core(features, state[:, : self.memory.state_size], previous_actions)
+        return th.cat([beliefs, features], dim=-1), th.cat([state, carried], dim=-1)
+
+    def _step_core(self, features: Tensor, state: Tensor, previous_actions: Tensor) -> tuple[Tensor, Tensor]:
         previous_actions = previous_actions[None, :, None] if previous_actions.dim() == 1 else previous_actions[None]
         outputs, state = self.observe(features[None], previous_actions, state)
         return self.for_acting(outputs[0]), state
@@ -79,7 +98,8 @@ class VariationalBelief(Belief):
         """:param keep_outputs: Whether the belief holds the core's outputs after the latent state."""
         hidden_size = self.memory.hidden_size
         self.model = VariationalModel(space, self.head.size, hidden_size, latent_dim, activation_fn)
-        self.keep_outputs, self.size = keep_outputs, latent_dim + hidden_size * keep_outputs
+        self.keep_outputs = keep_outputs
+        self.size += latent_dim if keep_outputs else latent_dim - hidden_size
         #: Without its losses nothing would hold the posterior's noise in check, so training then uses the mean too.
         self.draws_samples = True
 

@@ -3,7 +3,7 @@
 import torch as th
 from torch import Tensor
 
-from sb3_options.networks.beliefs import Belief
+from sb3_options.networks.beliefs import Belief, Latents
 from sb3_options.networks.encoder import Encoder
 from sb3_options.objectives.base import Transitions
 from sb3_options.replay.views import OptionSamples, SequenceSamples
@@ -39,16 +39,9 @@ def perceive_steps(encoder: Encoder, steps: OptionSamples) -> Transitions:
 
 def perceive_windows(encoder: Encoder, belief: Belief, windows: SequenceSamples) -> Transitions:
     """Windows, in one unroll. The policy's loss does not reach the belief: it would fight the critics for the memory."""
-    state = windows.states
-    if (burn_in := windows.burn_in) is not None:
-        with th.no_grad():
-            inputs = belief.embed(_encode(encoder, burn_in.observations), burn_in.previous_actions)
-            state = belief.memory.burn_in(inputs, burn_in.mask, state)
-    outputs, _ = belief.observe(_encode(encoder, windows.observations), windows.previous_actions, state)
-    beliefs, latents = belief.for_training(outputs, state)
-
+    beliefs, latents = _unroll(encoder, belief, windows)
     length, n_windows = windows.mask.shape
-    next_rows = (windows.next_steps * n_windows + th.arange(n_windows, device=state.device)).flatten()
+    next_rows = (windows.next_steps * n_windows + th.arange(n_windows, device=beliefs.device)).flatten()
     beliefs, masks = beliefs.flatten(0, 1), windows.action_masks
     judged = encoder.for_critics(beliefs, map_parts(lambda part: part.flatten(0, 1), windows.observations))
     return Transitions(
@@ -84,7 +77,24 @@ def as_steps(batch: Transitions) -> Transitions:
     return steps._replace(target_features=steps.features.detach, padded=batch)
 
 
-def _encode(encoder: Encoder, observations: TensorObservation) -> Tensor:
-    """(time, batch, ...) to (time, batch, features)."""
+def _unroll(encoder: Encoder, belief: Belief, windows: SequenceSamples) -> tuple[Tensor, Latents | None]:
+    """The beliefs over the windows, (time, batch, size), after any burn-in."""
+    state, burn_in, early_changes, changes = windows.states, windows.burn_in, None, None
+    if belief.changes is not None:
+        stretches = [windows.previous_frame, None if burn_in is None else burn_in.observations, windows.observations]
+        changes = belief.changes.along([stretch for stretch in stretches if stretch is not None], len(state))
+        early_changes, changes = changes.tensor_split([-len(windows.previous_actions)])
+    if burn_in is not None:
+        with th.no_grad():
+            inputs = belief.embed(_encode(encoder, burn_in.observations, early_changes), burn_in.previous_actions)
+            state = belief.memory.burn_in(inputs, burn_in.mask, state)
+    features = _encode(encoder, windows.observations, changes)
+    beliefs, latents = belief.for_training(belief.observe(features, windows.previous_actions, state)[0], state)
+    return beliefs if changes is None else th.cat([beliefs, features], dim=-1), latents
+
+
+def _encode(encoder: Encoder, observations: TensorObservation, changes: Tensor | None) -> Tensor:
+    """(time, batch, ...) to (time, batch, features), followed by any changes."""
     first = observations if isinstance(observations, Tensor) else next(iter(observations.values()))
-    return encoder(map_parts(lambda part: part.flatten(0, 1), observations)).unflatten(0, first.shape[:2])
+    features = encoder(map_parts(lambda part: part.flatten(0, 1), observations)).unflatten(0, first.shape[:2])
+    return features if changes is None else th.cat([features, changes], dim=-1)

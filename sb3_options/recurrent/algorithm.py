@@ -145,6 +145,8 @@ class RecurrentAlgorithm(Surveyor):
 
     def _buffer_arguments(self) -> dict[str, Any]:
         arguments = super()._buffer_arguments() | {"state_size": self.policy.belief.memory.state_size}
+        if self.policy.use_changes:
+            arguments["with_previous_frame"] = True
         return arguments | ({"sequence_length": self._episode_window} if self.sequence_length == "episode" else {})
 
     def _make_objectives(self) -> list[Objective]:
@@ -184,6 +186,8 @@ class RecurrentAlgorithm(Surveyor):
     ) -> tuple[Tensor, dict[str, Tensor]]:
         if update_normalizer:
             self.policy.encoder.update_statistics(samples.trained_frames(), samples.mask.flatten())
+        if (changes := self.policy.belief.changes) is not None:
+            changes.update(samples.trained_frames(), samples.trained_frames(ahead=1), samples.mask.flatten())
         return super()._losses(samples, with_delayed)
 
     def _perceive(self, samples: SequenceSamples) -> Transitions:

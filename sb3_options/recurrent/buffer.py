@@ -15,14 +15,18 @@ class SequenceReplayBuffer(WithMemory):
 
     :param sequence_length: The number of steps in a window that get a loss.
     :param burn_in: The number of steps before a window that only warm up the recurrent state.
+    :param with_previous_frame: Also read the observation before those.
     """
 
     #: Whether a window starts with its episode, unless it would then miss the step that was drawn.
     whole_episodes = False
 
-    def __init__(self, *args: Any, sequence_length: int = 16, burn_in: int = 0, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, sequence_length: int = 16, burn_in: int = 0, with_previous_frame: bool = False, **kwargs: Any
+    ) -> None:
         self.sequence_length = sequence_length
         self.burn_in = burn_in
+        self.with_previous_frame = with_previous_frame
         super().__init__(*args, **kwargs)
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> SequenceSamples:  # type: ignore[override]
@@ -32,4 +36,4 @@ class SequenceReplayBuffer(WithMemory):
 
     def windows(self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None = None) -> SequenceSamples:
         """The windows that start at the given rows of the given envs."""
-        return read_windows(self, rows, envs, self.sequence_length, self.burn_in, env)
+        return read_windows(self, rows, envs, self.sequence_length, self.burn_in, env, self.with_previous_frame)

@@ -11,6 +11,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from sb3_options.common.policy import State, StatefulPolicy
 from sb3_options.networks import categorical
 from sb3_options.networks.beliefs import Belief
+from sb3_options.networks.changes import Changes
 from sb3_options.networks.controllers import ActorCriticController, CategoricalActorCritic, QController, SoftController
 from sb3_options.networks.heads import DiscreteHead
 from sb3_options.support import checks
@@ -28,6 +29,8 @@ class RecurrentPolicy(StatefulPolicy):
     :param critic_type: ``"categorical"`` predicts a distribution over returns, with normalised layers in the critics and
         the actor. ``"scalar"`` predicts their mean. ``"auto"`` is the first for ``Box`` actions, unless ``layer_norm`` is off.
     :param echo: Start the GRU as a slowly fading echo of its inputs, for long delays. It needs a low ``core_rate``.
+    :param use_changes: Give the core each vector's change since the step before, and let the actor and the critics see
+        the observation and that change beside the core's output. It is for hidden velocities.
     :param kwargs: See :class:`~sb3_options.common.policy.StatefulPolicy`. The algorithm passes ``ent_coef`` itself.
     """
 
@@ -46,6 +49,7 @@ class RecurrentPolicy(StatefulPolicy):
         ent_coef: float | str = "auto",
         critic_type: str = "auto",
         echo: bool = False,
+        use_changes: bool = False,
         **kwargs: Any,
     ) -> None:
         self.critic_type = categorical.choose_critic(critic_type, action_space, kwargs.get("layer_norm", True))
@@ -57,6 +61,11 @@ class RecurrentPolicy(StatefulPolicy):
         self.ent_coef, self.echo = ent_coef, checks.flag("echo", echo)
         if echo and self.rnn_type != "gru":
             raise ValueError(f"echo=True needs rnn_type='gru', not {self.rnn_type!r}. Change one of them.")
+        self.use_changes = checks.flag("use_changes", use_changes)
+        if use_changes and self.rnn_type is None:
+            raise ValueError(
+                "use_changes=True remembers the last observation, but rnn_type=None means no memory. Change one of them."
+            )
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     def _build_parts(self) -> None:
@@ -70,9 +79,9 @@ class RecurrentPolicy(StatefulPolicy):
         self.controller = controller_class(self.belief.size, self.head, self._layers(), self.ent_coef)
 
     def _make_belief(self, belief_class: type[Belief] = Belief) -> Any:
-        return belief_class(
-            self.encoder.size, self.head, self.hidden_size, self.rnn_type, self.use_previous_action, self.activation_fn
-        )
+        changes = Changes(self.acting_layout) if self.use_changes else None
+        core = (self.hidden_size, self.rnn_type, self.use_previous_action, self.activation_fn)
+        return belief_class(self.encoder.size, self.head, *core, changes)
 
     @th.no_grad()
     def belief_at(self, observation: Any, state: State | None = None, episode_start: np.ndarray | None = None) -> np.ndarray:

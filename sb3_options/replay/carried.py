@@ -34,7 +34,7 @@ class WithOptions(EpisodeBuffer):
 class WithMemory(EpisodeBuffer):
     """Stores each step's previous action and recurrent state. Transitions added without a state get zeros for the latter.
 
-    :param state_size: The size of the recurrent state.
+    :param state_size: The size of the core's state. What a policy carries after that is in the frames already.
     :param store_states: Keep each step's recurrent state, as float16, to start windows from. Otherwise they start from 0.
     """
 
@@ -60,5 +60,5 @@ class WithMemory(EpisodeBuffer):
         entries["previous_actions"] = state[-1].reshape(self.n_envs, self.action_dim)
         if self.store_states:
             # An LSTM's cell has no bound of its own.
-            entries["states"] = state[-2].clip(-6e4, 6e4)
+            entries["states"] = state[-2][..., : self.state_size].clip(-6e4, 6e4)
         return entries

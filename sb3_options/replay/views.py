@@ -1,6 +1,6 @@
 """Views read chosen rows of a ring as tensors: as single steps, or as windows of consecutive steps."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
@@ -62,6 +62,8 @@ class SequenceSamples(NamedTuple):
     last_options: Tensor | None = None
     #: With ``n_steps`` above 1, each step's own reward: (length, batch).
     step_rewards: Tensor | None = None
+    #: If asked for, (1, batch, ...): the observation before the burn-in and the window, or else their episode's first.
+    previous_frame: TensorObservation | None = None
 
     def trained_frames(self, ahead: int = 0) -> TensorObservation:
         """The observations of the steps that get a loss, or of the next, as rows that line up with ``mask.flatten()``."""
@@ -119,7 +121,13 @@ def read_spans(
 
 
 def read_windows(
-    ring: WithMemory, rows: np.ndarray, envs: np.ndarray, length: int, burn_in: int, normalizer: VecNormalize | None
+    ring: WithMemory,
+    rows: np.ndarray,
+    envs: np.ndarray,
+    length: int,
+    burn_in: int,
+    normalizer: VecNormalize | None,
+    with_previous_frame: bool = False,
 ) -> SequenceSamples:
     """The windows that start at the given rows. None crosses an episode's start or end, or the write position."""
     times = np.arange(length + ring.n_steps)[:, None]
@@ -133,18 +141,22 @@ def read_windows(
     horizons = np.minimum(lengths - steps, ring.n_steps)
     returns, dones = ring.read_returns(rows + steps, envs, horizons, normalizer, goals)
 
-    warm_up = np.minimum(ring.steps_behind(rows, envs), burn_in)
+    behind = ring.steps_behind(rows, envs)
+    warm_up = np.minimum(behind, burn_in)
     if ring.store_states:
         states = ring.read("states", rows - warm_up, envs).float()
     else:
         states = ring.tensor(np.zeros((len(rows), ring.state_size), np.float32))
-    extras = {}
+    extras: dict[str, Any] = {}
     if isinstance(ring, WithOptions):
         extras = {name: ring.read(name, rows + steps, envs) for name in ("options", "previous_options")}
         if ring.n_steps > 1:
             extras["last_options"] = ring.read("options", rows + steps + horizons - 1, envs)
     if ring.n_steps > 1:
         extras["step_rewards"] = ring.tensor(ring.read_returns(rows + steps, envs, np.ones_like(steps), normalizer, goals)[0])
+    if with_previous_frame:
+        offsets = -np.minimum(behind, burn_in + 1)[None]
+        extras["previous_frame"] = ring.read_frames(rows, envs, offsets, lengths, normalizer, goals)[0]
     return SequenceSamples(
         observations=observations,
         previous_actions=ring.tensor(np.concatenate([ring.previous_actions[rows, envs][None], actions])),

@@ -39,6 +39,8 @@ class MlpPolicy(RecurrentPolicy):
         self.q_input = checks.choice("both", "latent")("q_input", q_input)
         self.predictor_size = checks.whole(0, 16_384)("predictor_size", predictor_size)
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
+        if self.use_changes and q_input == "latent":
+            raise ValueError("use_changes=True shows the critics more than q_input='latent' allows. Change one of them.")
 
     def _build_parts(self) -> None:
         super()._build_parts()
