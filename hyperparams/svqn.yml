@@ -82,6 +82,7 @@ HalfCheetahNoVel-v0: &body
   sequence_length: 4
   burn_in: 2
   n_steps: 3
+  policy_kwargs: dict(use_changes=True)
 HopperNoVel-v0: *body
 Walker2dNoVel-v0: *body
 

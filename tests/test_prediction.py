@@ -123,6 +123,13 @@ def test_the_categorical_critic_learns_known_values_from_windows():
     assert values.mean(0).flatten().tolist() == approx([40, 20, 40, 20], abs=3)
 
 
+@pytest.mark.parametrize(("critic_type", "share"), [("categorical", 0.5), ("scalar", 0.25)])
+def test_only_the_categorical_learner_favours_new_windows(critic_type, share):
+    model = collected(env=Counter(action_space=BOX), steps=400, policy_kwargs={"critic_type": critic_type})
+    model.replay_buffer.rewards[:400, 0] = np.arange(400) >= 300
+    assert float(model._prepare_update(10_000)[0].rewards[0].mean()) == approx(share, abs=0.03)
+
+
 def test_a_normalised_critic_does_not_push_all_beliefs_one_way():
     """It cannot see a shift that all rows share, so the gradient must not ask for one."""
     model = collected(env=Sampled(BOX, BOX), steps=40)

@@ -48,6 +48,10 @@ class StatefulAlgorithm(Collector):
         """The replay buffer that stores and hands out what the policy needs."""
 
     @abstractmethod
+    def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
+        """Sample a batch, and return the arguments of :meth:`_losses`."""
+
+    @abstractmethod
     def _perceive(self, samples: Any) -> Transitions:
         """The buffer's samples, as the policy's networks see them."""
 
@@ -167,10 +171,6 @@ class StatefulAlgorithm(Collector):
     def _take_step(self, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], Tensor]:
         """One step of the optimiser. Return the metrics' names and values."""
         return self._runner.update(self._losses, *arguments, max_grad_norm=self.max_grad_norm)
-
-    def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
-        """Sample a batch, and return the arguments of :meth:`_losses`."""
-        return (self.replay_buffer.sample(batch_size, self._replay_normalizer),)
 
     def _losses(self, samples: Any, with_delayed: bool = True) -> tuple[Tensor, dict[str, Tensor]]:
         """The sum of the objectives, and the scalars to log."""

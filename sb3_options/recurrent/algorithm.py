@@ -168,8 +168,9 @@ class RecurrentAlgorithm(Surveyor):
         if self._survey_if_due() and buffer.whole_episodes:
             longest = min(int(buffer.episode_steps[: buffer.size()].max()) + 1, _LONGEST_WINDOW)
             buffer.sequence_length = self._episode_window = math.ceil(longest / _WINDOW_STRIDE) * _WINDOW_STRIDE
-        with_delayed = self.policy.critic_type == "scalar" or self._n_updates % _POLICY_DELAY == 0
-        return *super()._prepare_update(batch_size), self._normalizes_observations(), with_delayed
+        scalar = self.policy.critic_type == "scalar"
+        samples = (buffer.sample if scalar else buffer.sample_favouring_new)(batch_size, self._replay_normalizer)
+        return samples, self._normalizes_observations(), scalar or self._n_updates % _POLICY_DELAY == 0
 
     def _take_step(self, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], Tensor]:
         if self.core_rate == 1:

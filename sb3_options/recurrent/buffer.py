@@ -10,7 +10,7 @@ from sb3_options.replay.carried import WithMemory
 from sb3_options.replay.views import SequenceSamples, read_windows
 
 
-class SequenceReplayBuffer(WithMemory):
+class SequenceReplayBuffer(WithMemory, samplers.FavoursNew):
     """Hands out windows of consecutive steps.
 
     :param sequence_length: The number of steps in a window that get a loss.

@@ -1,8 +1,10 @@
 """Samplers choose which of a ring's rows to train on."""
 
 import math
+from typing import Any
 
 import numpy as np
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_options.replay.ring import EpisodeBuffer
 
@@ -35,6 +37,17 @@ def rows_favouring_new(ring: EpisodeBuffer, batch_size: int) -> np.ndarray:
     """
     ages = (ring.size() * np.random.random(batch_size) ** 2).astype(np.int64)
     return (ring.pos - 1 - ages) % ring.buffer_size
+
+
+class FavoursNew(EpisodeBuffer):
+    """A ring that can also be sampled by :func:`rows_favouring_new`."""
+
+    def sample_favouring_new(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        """As ``sample``, but newer steps are likelier. A subclass's own ``sample`` is used as it is."""
+        # An old step with a new goal is new experience.
+        if type(self).sample is not EpisodeBuffer.sample or self.size() == 0 or self.hindsight:
+            return self.sample(batch_size, env)
+        return self._get_samples(rows_favouring_new(self, batch_size), env)
 
 
 def window_starts(ring: EpisodeBuffer, rows: np.ndarray, envs: np.ndarray, length: int, whole: bool = False) -> np.ndarray:

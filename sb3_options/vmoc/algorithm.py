@@ -324,8 +324,7 @@ class VMOC(AlgorithmWithOptions, Learner):
         buffer = self.replay_buffer
         if self.mi_form == "information" and self.mi_coef != 0 and self.policy.controller.n_options > 1:
             return buffer.sample_with_recent
-        # An old step with a new goal is new experience.
-        return buffer.sample_favouring_new if self.policy.has_flat_learner and not buffer.hindsight else buffer.sample
+        return buffer.sample_favouring_new if self.policy.has_flat_learner else buffer.sample
 
     def _losses(self, samples: Any, with_delayed: bool = True) -> tuple[Tensor, dict[str, Tensor]]:
         training = self._skill_training

@@ -9,7 +9,7 @@ from sb3_options.replay.carried import WithOptions
 from sb3_options.replay.views import OptionSamples, read_steps
 
 
-class OptionReplayBuffer(WithOptions):
+class OptionReplayBuffer(WithOptions, samplers.FavoursNew):
     """Hands out single steps with their options. Transitions added without a state count as option 0."""
 
     def sample_with_recent(self, batch_size: int, env: VecNormalize | None = None) -> OptionSamples:
@@ -17,12 +17,6 @@ class OptionReplayBuffer(WithOptions):
         if type(self).sample is not WithOptions.sample or self.size() == 0 or batch_size < 4:
             return self.sample(batch_size, env)
         return self._get_samples(samplers.rows_ending_in_recent(self, batch_size), env)
-
-    def sample_favouring_new(self, batch_size: int, env: VecNormalize | None = None) -> OptionSamples:
-        """As ``sample``, but newer steps are likelier. A subclass's own ``sample`` is used as it is."""
-        if type(self).sample is not WithOptions.sample or self.size() == 0:
-            return self.sample(batch_size, env)
-        return self._get_samples(samplers.rows_favouring_new(self, batch_size), env)
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> OptionSamples:  # type: ignore[override]
         return read_steps(self, batch_inds, samplers.random_envs(self, batch_inds), env)
