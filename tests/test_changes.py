@@ -75,9 +75,8 @@ def test_a_slow_movement_is_seen_with_changes_and_not_without():
         settings = {"learning_starts": 150, "train_freq": 1, "learning_rate": 1e-2, "gamma": 0.0}
         env = DummyVecEnv([Creep])
         env.seed(1)
-        return evaluate_policy(small(SVQN, Creep(), policy_kwargs=policy_kwargs, **settings).learn(350), env, 50, warn=False)[
-            0
-        ]
+        model = small(SVQN, Creep(), policy_kwargs=policy_kwargs, **settings).learn(350)
+        return evaluate_policy(model, env, 50, warn=False)[0]
 
     assert score(**CHANGES) > 3.9 and score() < 2.8
 

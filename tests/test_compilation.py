@@ -28,6 +28,7 @@ def trained(algorithm, env, **settings):
     [
         (VMOC, partial(Counter, action_space=BOX), {}),
         (VMOC, Masked, {}),
+        (SVQN, Masked, {"sequence_length": 2, "burn_in": 1}),
         (SVQN, Masked, {"sequence_length": 2, "burn_in": 1, "policy_kwargs": {"use_changes": True}}),
         (SVQN, partial(Sampled, IMAGE, BOX), {"sequence_length": 2, "policy_kwargs": {"rnn_type": "lstm"}}),
     ],

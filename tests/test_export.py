@@ -59,6 +59,7 @@ def compare(model, env, path, steps):
             20,
         ),
         (DSQN, {}, lambda: make_vec_env(Masked, 3), 30),
+        (SVQN, {"rnn_type": "lstm"}, lambda: make_vec_env(lambda: Sampled(OBSERVATIONS["dict"], ACTIONS["box"]), 3), 20),
     ],
     ids=[
         "vmoc",
@@ -67,6 +68,7 @@ def compare(model, env, path, steps):
         "lstm with changes on a dict",
         "memory, privileged keys and several choices",
         "no memory",
+        "lstm on a dict",
     ],
 )
 def test_onnxruntime_acts_as_predict_does(algorithm, policy_kwargs, make_env, steps, tmp_path):

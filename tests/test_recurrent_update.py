@@ -11,7 +11,7 @@ from pytest import approx
 from stable_baselines3.common.noise import NormalActionNoise
 from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
 
-from helpers import BOX, Counter, randomize, small
+from helpers import BOX, IMAGE, Counter, Sampled, randomize, small
 from sb3_options import DRQN, SVQN
 from sb3_options.networks.gru import unroll_gru
 
@@ -176,3 +176,18 @@ def test_the_previous_action_is_the_one_executed(action_space):
     expected = executed if action_space is None else model.policy.scale_action(executed)
     np.testing.assert_allclose(model.replay_buffer.previous_actions[1:40, 0], expected[:-1], atol=1e-6)
     assert (model.replay_buffer.previous_actions[0] == (-1 if action_space is None else 0)).all()
+
+
+@pytest.mark.parametrize("actions", [{}, {"action_space": BOX}], ids=["discrete", "box"])
+def test_images_after_a_window_need_no_gradient(actions):
+    model = collected(env=Sampled(IMAGE, **actions), sequence_length=3, n_steps=2, kl_coef=0.1, reconstruction_coef=1.0)
+    batch, gradients = model.replay_buffer.sample(4), []
+    assert model.policy.encoder.has_convolutions
+    for leaves_them_out in (True, False):
+        weights = copy.deepcopy(model.policy.state_dict())
+        model.policy.encoder.has_convolutions = leaves_them_out
+        th.manual_seed(0)
+        gradients.append(th.autograd.grad(model._losses(batch)[0], list(model.policy.encoder.parameters())))
+        model.policy.load_state_dict(weights)
+    assert all(gradient.abs().max() > 0 for gradient in gradients[0])
+    th.testing.assert_close(*gradients, rtol=1e-3, atol=1e-5)

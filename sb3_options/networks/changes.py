@@ -1,9 +1,6 @@
 """How the observation has changed since the step before."""
 
-import math
-
 import torch as th
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from sb3_options.networks.normalization import Standardize
@@ -18,8 +15,7 @@ class Changes(nn.Module):
 
     def __init__(self, layout: ObservationLayout) -> None:
         super().__init__()
-        shapes = {key: part.shape for key, part in layout.parts.items() if isinstance(part, spaces.Box)}
-        self.widths = {key: math.prod(shape) for key, shape in shapes.items() if len(shape) < 3}
+        self.widths = layout.vector_sizes
         if not self.widths:
             raise ValueError(f"use_changes needs a Box observation that is not an image, not {layout.parts}. Leave it out.")
         self.size = sum(self.widths.values())

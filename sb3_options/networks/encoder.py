@@ -57,6 +57,7 @@ class Encoder(nn.Module):
         self.preprocessor = Preprocessor(layout, normalize_images, normalize_observations, channels_last=nature_cnn)
         self.features_extractor = extractor_class(self.space, **extractor_kwargs)
         self.size = self.features_extractor.features_dim
+        self.has_convolutions = any(isinstance(layer, nn.Conv2d) for layer in self.features_extractor.modules())
         self.privileged: Encoder | None = None
         self.privileged_size = 0
 

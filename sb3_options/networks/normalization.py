@@ -163,13 +163,13 @@ class Preprocessor(nn.Module):
         super().__init__()
         self.keys = list(layout.parts)
         self.steps = nn.ModuleList()
-        for space in layout.parts.values():
+        for key, space in layout.parts.items():
             if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
                 self.steps.append(OneHot(space))
             elif is_image_space(space):
                 self.steps.append((ToChannelsLast if channels_last else ToFloat)(1 / 255 if normalize_images else 1.0))
-            elif normalize_observations and isinstance(space, spaces.Box) and len(space.shape) < 3:
-                self.steps.append(Standardize(space.shape))
+            elif normalize_observations and key in layout.vector_sizes:
+                self.steps.append(Standardize(layout.shapes[key]))
             else:
                 self.steps.append(ToFloat())
 

@@ -1,7 +1,5 @@
 """The model that says what an action will bring."""
 
-import math
-
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
@@ -28,14 +26,12 @@ class Predictor(nn.Module):
     def __init__(self, layout: ObservationLayout, n_inputs: int, width: int, activation_fn: type[nn.Module]) -> None:
         super().__init__()
         self.trunk = Trunk(n_inputs, [width], activation_fn)
-        boxes = {key: part.shape for key, part in layout.parts.items() if isinstance(part, spaces.Box)}
-        self.vector_keys = [key for key, shape in boxes.items() if len(shape) < 3]
-        self.vector_sizes = [math.prod(boxes[key]) for key in self.vector_keys]
+        self.vector_keys, self.vector_sizes = list(layout.vector_sizes), list(layout.vector_sizes.values())
         self.n_changes = sum(self.vector_sizes)
         #: The changes of all vectors, then the reward.
         self.numbers, self.scale = nn.Linear(width, self.n_changes + 1), Standardize((self.n_changes + 1,))
         others = {key: part for key, part in parts(layout.extractor_space()).items() if key not in self.vector_keys}
-        self.image_keys = [key for key in others if len(boxes.get(key, ())) == 3]
+        self.image_keys = [key for key, part in others.items() if isinstance(part, spaces.Box) and len(part.shape) == 3]
         self.other_keys = list(others)
         self.decoders = nn.ModuleList(
             nn.Sequential(nn.Linear(width, _IMAGE_CODE), ImageDecoder(_IMAGE_CODE, part.shape, activation_fn))

@@ -86,15 +86,28 @@ def _unroll(encoder: Encoder, belief: Belief, windows: SequenceSamples) -> tuple
         early_changes, changes = changes.tensor_split([-len(windows.previous_actions)])
     if burn_in is not None:
         with th.no_grad():
-            inputs = belief.embed(_encode(encoder, burn_in.observations, early_changes), burn_in.previous_actions)
+            inputs = belief.embed(_with(_encode(encoder, burn_in.observations), early_changes), burn_in.previous_actions)
             state = belief.memory.burn_in(inputs, burn_in.mask, state)
-    features = _encode(encoder, windows.observations, changes)
+    features = _with(_encode_window(encoder, windows), changes)
     beliefs, latents = belief.for_training(belief.observe(features, windows.previous_actions, state)[0], state)
     return beliefs if changes is None else th.cat([beliefs, features], dim=-1), latents
 
 
-def _encode(encoder: Encoder, observations: TensorObservation, changes: Tensor | None) -> Tensor:
-    """(time, batch, ...) to (time, batch, features), followed by any changes."""
+def _encode_window(encoder: Encoder, windows: SequenceSamples) -> Tensor:
+    """The frames after a window serve only its targets. Convolutions would spend as long on their gradient of 0 as on any."""
+    if not encoder.has_convolutions:
+        return _encode(encoder, windows.observations)
+    length = len(windows.mask)
+    with th.no_grad():
+        after = _encode(encoder, map_parts(lambda part: part[length:], windows.observations))
+    return th.cat([_encode(encoder, map_parts(lambda part: part[:length], windows.observations)), after])
+
+
+def _encode(encoder: Encoder, observations: TensorObservation) -> Tensor:
+    """(time, batch, ...) to (time, batch, features)."""
     first = observations if isinstance(observations, Tensor) else next(iter(observations.values()))
-    features = encoder(map_parts(lambda part: part.flatten(0, 1), observations)).unflatten(0, first.shape[:2])
+    return encoder(map_parts(lambda part: part.flatten(0, 1), observations)).unflatten(0, first.shape[:2])
+
+
+def _with(features: Tensor, changes: Tensor | None) -> Tensor:
     return features if changes is None else th.cat([features, changes], dim=-1)

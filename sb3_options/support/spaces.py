@@ -1,5 +1,6 @@
 """Observation and action spaces: which ones work, and one layout for all of them."""
 
+import math
 import zlib
 from collections.abc import Callable
 from typing import Any
@@ -63,6 +64,12 @@ class ObservationLayout:
             key: np.dtype("float32" if part.dtype == np.float64 else part.dtype) for key, part in self.parts.items()
         }
         self._images = {key for key, part in self.parts.items() if is_image_space(part)}
+
+    @property
+    def vector_sizes(self) -> dict[str, int]:
+        """The number of entries in each ``Box`` part that has too few axes for an image."""
+        boxes = {key: part.shape for key, part in self.parts.items() if isinstance(part, spaces.Box)}
+        return {key: math.prod(shape) for key, shape in boxes.items() if len(shape) < 3}
 
     def batch(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
         """Return the observation's parts, each with a batch axis, and whether they had one already."""
