@@ -110,6 +110,7 @@ DoomDefendCenter-v0: &doom
   batch_size: 8
   sequence_length: 8
   n_steps: 3
+  frame_dropout: 0.9
   policy_kwargs: dict(hidden_size=192, net_arch=[128])
 
 # checked

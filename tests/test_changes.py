@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from helpers import BOX, IMAGE, Counter, Sampled, randomize, round_trip, small
 from sb3_options import DRQN, DSQN, SVQN, evaluate_policy
+from sb3_options.analysis.belief_report import foresee
 from test_recurrent_update import collected, window
 
 CHANGES = {"use_changes": True}
@@ -46,6 +47,27 @@ def test_the_belief_ends_with_the_standardised_change():
         expected = [*observation, *(change - changes.mean(0)) / changes.std(0)]
         np.testing.assert_allclose(model.belief(observation, state, start)[-4:], expected, atol=1e-5)
         state = model.predict(observation, state, start)[1]
+
+
+def test_the_predictor_learns_how_the_next_change_differs_from_the_last():
+    model = collected(env=Sampled(BOX), steps=7, sequence_length=7, prediction_coef=1.0, policy_kwargs=CHANGES)
+    predictor, batch = model.policy.predictor, window(model, 0)
+    loss = model._losses(batch)[1]["prediction_loss"]
+    places = batch.observations[:, 0]
+    differences = th.cat([places[:1], places]).diff(n=2, dim=0)
+    features = predictor(model._perceive(batch).features, th.eye(3)[batch.actions[:, 0, 0]])
+    errors = predictor.numbers(features)[:, :2] - (differences - differences.mean(0)) / differences.std(0, correction=0)
+    assert loss.item() == pytest.approx(errors.square().mean().item(), rel=1e-4)
+
+
+def test_inspect_adds_the_last_change_to_the_predicted_difference():
+    model = collected(env=Sampled(BOX), steps=7, sequence_length=7, policy_kwargs=CHANGES)
+    model._losses(window(model, 0))
+    predictor = model.policy.predictor
+    for weight in (*predictor.numbers.parameters(), predictor.scale.center.mean):
+        weight.data.zero_()
+    happened, expected = (part["change of observation"] for part in foresee(model.policy, model.env, 5, True)[:2])
+    np.testing.assert_allclose(expected, [[0, 0], *happened[:-1]], atol=1e-5)
 
 
 def test_an_entry_that_never_changes_in_replay_is_not_blown_up():

@@ -60,7 +60,8 @@ def foresee(policy: MlpPolicy, env: VecEnv, steps: int, deterministic: bool) -> 
             tensors, tensor_state, _ = policy._inputs(observation, state, None)
             action, state = policy.predict(observation, state, deterministic=deterministic)
             taken = policy.head.encode(policy.to_tensor(state[-1]).reshape(1, -1))
-            changes, others, reward = predictor.expect(policy.perceive(tensors, tensor_state)[0], taken)
+            belief = policy.perceive(tensors, tensor_state)[0]
+            changes, others, reward = predictor.expect(belief, taken, policy.belief.last_changes(belief))
             observation, rewards, dones, (info,) = env.step(action)
             after = policy.obs_to_tensor(info["terminal_observation"] if dones[0] else observation)[0]
             moved = {key: parts(after)[key].float() - parts(tensors)[key].float() for key in changes}

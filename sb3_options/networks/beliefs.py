@@ -82,6 +82,10 @@ class Belief(nn.Module):
         outputs, state = self.observe(features[None], previous_actions, state)
         return self.for_acting(outputs[0]), state
 
+    def last_changes(self, beliefs: Tensor) -> Tensor | float:
+        """The changes that these beliefs end with, in the observation's units and without a gradient. 0 if they hold none."""
+        return 0.0 if self.changes is None else self.changes.scale.undo(beliefs.detach()[:, -self.changes.size :])
+
     def for_acting(self, outputs: Tensor) -> Tensor:
         """The belief, given the core's outputs."""
         return outputs

@@ -69,6 +69,10 @@ class Standardize(nn.Module):
         bound = self.bound
         return ((values.float() - self.center.mean) * self.inverse_std).clamp(-bound, bound)
 
+    def undo(self, standardized: Tensor) -> Tensor:
+        """Back in the values' own units."""
+        return standardized / self.inverse_std + self.center.mean
+
     def update(self, values: Tensor, mask: Tensor | None, weight: int) -> None:
         values = values.float()
         center = self.center.update(masked_mean(values, mask, per_feature=True), weight)

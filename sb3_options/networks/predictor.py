@@ -20,7 +20,8 @@ class Predictor(nn.Module):
     """From a belief and an action to the reward and the next observation.
 
     For a vector it gives the change, standardised: a position is nearly its own best prediction, and only the change
-    calls for a velocity. For images and discrete parts it gives the next value, as the encoder takes it.
+    calls for a velocity. Where the belief holds the last change, that is nearly the next one in turn, so it gives their
+    difference. For images and discrete parts it gives the next value, as the encoder takes it.
     """
 
     def __init__(self, layout: ObservationLayout, n_inputs: int, width: int, activation_fn: type[nn.Module]) -> None:
@@ -48,14 +49,19 @@ class Predictor(nn.Module):
         """The parts of the next observation that are not vectors."""
         return {key: decoder(features) for key, decoder in zip(self.other_keys, self.decoders, strict=True)}
 
-    def outcomes(self, frames: dict[str, Tensor], next_frames: dict[str, Tensor], rewards: Tensor) -> Tensor:
+    def outcomes(
+        self, frames: dict[str, Tensor], next_frames: dict[str, Tensor], rewards: Tensor, last_changes: Tensor | float
+    ) -> Tensor:
         """What ``numbers`` predicts, before it is standardised: (batch, changes + 1)."""
         changes = [(next_frames[key].float() - frames[key].float()).reshape(len(rewards), -1) for key in self.vector_keys]
-        return th.cat([*changes, rewards[:, None]], dim=-1)
+        return th.cat([th.cat(changes, dim=-1) - last_changes, rewards[:, None]], dim=-1) if changes else rewards[:, None]
 
-    def expect(self, beliefs: Tensor, encoded_actions: Tensor) -> tuple[dict[str, Tensor], dict[str, Tensor], Tensor]:
+    def expect(
+        self, beliefs: Tensor, encoded_actions: Tensor, last_changes: Tensor | float
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor], Tensor]:
         """The vectors' changes, flat and in the env's units; the other parts; and the reward."""
         features = self(beliefs, encoded_actions)
-        outcomes = self.numbers(features) / self.scale.inverse_std + self.scale.center.mean
+        outcomes = self.scale.undo(self.numbers(features))
+        outcomes[:, :-1] += last_changes
         *changes, rewards = outcomes.split([*self.vector_sizes, 1], dim=-1)
         return dict(zip(self.vector_keys, changes, strict=True)), self.decode(features), rewards.squeeze(-1)

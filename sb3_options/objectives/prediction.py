@@ -28,11 +28,12 @@ class Prediction(Objective):
     def __call__(self, batch: Transitions) -> Loss:
         batch = batch.padded or batch
         assert batch.windows is not None
-        predictor, windows = self.predictor, batch.windows
-        features = predictor(batch.features[:, : self.belief.size], self.belief.head.encode(batch.actions))
+        predictor, windows, beliefs = self.predictor, batch.windows, batch.features[:, : self.belief.size]
+        features = predictor(beliefs, self.belief.head.encode(batch.actions))
 
         rewards = batch.rewards if windows.step_rewards is None else windows.step_rewards.flatten()
-        outcomes = predictor.outcomes(parts(windows.trained_frames()), parts(windows.trained_frames(ahead=1)), rewards)
+        frames, next_frames = parts(windows.trained_frames()), parts(windows.trained_frames(ahead=1))
+        outcomes = predictor.outcomes(frames, next_frames, rewards, self.belief.last_changes(beliefs))
         predictor.scale.update(outcomes, batch.mask, 1)
         errors = masked_mean((predictor.numbers(features) - predictor.scale(outcomes)).square(), batch.mask, per_feature=True)
 
