@@ -130,6 +130,12 @@ def test_only_the_categorical_learner_favours_new_windows(critic_type, share):
     assert float(model._prepare_update(10_000)[0].rewards[0].mean()) == approx(share, abs=0.03)
 
 
+def test_actions_are_not_drowned_in_a_wide_belief():
+    policy = SVQN("MlpPolicy", "Pendulum-v1").policy
+    for critic in (policy.critic, policy.critic_target):
+        assert critic.gains.tolist() == [1.0] * 96 + [5.0]
+
+
 def test_a_normalised_critic_does_not_push_all_beliefs_one_way():
     """It cannot see a shift that all rows share, so the gradient must not ask for one."""
     model = collected(env=Sampled(BOX, BOX), steps=40)

@@ -7,7 +7,7 @@ import numpy as np
 import torch as th
 from torch import Tensor, nn
 
-from sb3_options.networks.categorical import CategoricalCritic
+from sb3_options.networks.categorical import CategoricalCritic, input_gains
 from sb3_options.networks.coefficient import Coefficient
 from sb3_options.networks.distributions import Categorical
 from sb3_options.networks.heads import ActionHead, DiscreteHead
@@ -164,7 +164,8 @@ class CategoricalActorCritic(CategoricalController, ActorCriticController):
     """For ``Box`` actions: the critics are categorical, and the actor's layers are normalised."""
 
     def _make_critic(self, n_inputs: int, layers: Layers) -> CategoricalCritic:
-        return CategoricalCritic(layers.n_critics, n_inputs, 1, layers.net_arch["qf"], layers.activation_fn)
+        gains = input_gains(n_inputs - self.head.size, self.head.size)
+        return CategoricalCritic(layers.n_critics, n_inputs, 1, layers.net_arch["qf"], layers.activation_fn, gains)
 
     def _make_actor(self, n_features: int, layers: Layers) -> nn.Module:
         trunk = NormalizedTrunk(n_features, layers.net_arch["pi"], layers.activation_fn)
