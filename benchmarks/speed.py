@@ -1,6 +1,6 @@
 """The speed of whole ``learn`` loops on one thread, as ratios to a peer that runs in turns with them.
 
-python benchmarks/speed.py                 # every comparison
+python benchmarks/speed.py                 # every comparison that this machine can run
 python benchmarks/speed.py sac pixels      # some of them; SBX takes part if `pip install sbx-rl` has been run
 """
 
@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch as th
 
 import sb3_options  # noqa: F401
 from turns import take_turns
@@ -18,10 +19,10 @@ from turns import take_turns
 LEARNING_STARTS = 1000
 
 
-def build(algorithm: str, env: str, policy: str = "MlpPolicy", **arguments: Any) -> Any:
+def build(algorithm: str, env: str, policy: str = "MlpPolicy", device: str = "cpu", **arguments: Any) -> Any:
     package, name = algorithm.split(".")
     warm_up = {} if name in ("PPO", "DAC") else {"learning_starts": LEARNING_STARTS}
-    return getattr(importlib.import_module(package), name)(policy, env, seed=0, device="cpu", **warm_up, **arguments)
+    return getattr(importlib.import_module(package), name)(policy, env, seed=0, device=device, **warm_up, **arguments)
 
 
 def with_full_buffer(algorithm: str, env: str, size: int) -> Any:
@@ -42,6 +43,7 @@ class Comparison(NamedTuple):
     steps_per_turn: int
     #: What is counted: env steps, or frames that get a TD loss.
     unit: str = "steps"
+    on_gpu: bool = False
 
 
 VMOC, SVQN, CHEETAH, CARTPOLE = "sb3_options.VMOC", "sb3_options.SVQN", "HalfCheetah-v5", "CartPole-v1"
@@ -84,6 +86,28 @@ COMPARISONS = {
     "options": Comparison({f"{n} options": partial(build, VMOC, "SparseHalfCheetah-v0", n_options=n) for n in (32, 320)}, 40),
     "dense": Comparison({f"{n} option(s)": partial(build, VMOC, CHEETAH, n_options=n) for n in (1, 4)}, 40),
     "length": Comparison({f"{n} steps": partial(build, SVQN, "Pendulum-v1", sequence_length=n) for n in (16, 160)}, 40),
+    "gpu": Comparison(
+        {
+            "SAC": partial(as_sac, "stable_baselines3.SAC", device="cuda"),
+            "VMOC, `record_update=False`": partial(as_sac, VMOC, device="cuda", record_update=False),
+            "VMOC": partial(as_sac, VMOC, device="cuda"),
+            "VMOC, `compile_update=True`": partial(as_sac, VMOC, device="cuda", compile_update=True),
+            "VMOC at its defaults": partial(build, VMOC, CHEETAH, device="cuda"),
+            "VMOC at its defaults, on the CPU": partial(build, VMOC, CHEETAH),
+        },
+        100,
+        on_gpu=True,
+    ),
+    "gpu-pixels": Comparison(
+        {
+            "DQN": partial(on_pixels, "stable_baselines3.DQN", batch_size=256, device="cuda"),
+            "SVQN, `record_update=False`": partial(on_pixels, SVQN, device="cuda", record_update=False),
+            "SVQN": partial(on_pixels, SVQN, device="cuda"),
+        },
+        100,
+        "frames",
+        on_gpu=True,
+    ),
 }
 
 
@@ -94,15 +118,18 @@ def main() -> None:
     args = parser.parse_args()
     if unknown := set(args.comparisons) - set(COMPARISONS):
         parser.error(f"unknown comparisons {sorted(unknown)}; choose from {list(COMPARISONS)}")
+    possible = [name for name, comparison in COMPARISONS.items() if th.cuda.is_available() or not comparison.on_gpu]
+    if impossible := set(args.comparisons) - set(possible):
+        parser.error(f"{sorted(impossible)} need a CUDA GPU, and torch finds none")
     print("| Comparison | Model | A second | Median ratio to the first | Quartiles | In products |\n|---|---|---|---|---|---|")
-    for name in args.comparisons or COMPARISONS:
-        builders, steps, unit = COMPARISONS[name]
-        timings = take_turns(builders, LEARNING_STARTS + 3 * steps, steps, args.rounds)
+    for name in args.comparisons or possible:
+        builders, steps, unit, on_gpu = COMPARISONS[name]
+        timings = take_turns(builders, LEARNING_STARTS + 3 * steps, steps, args.rounds, on_gpu)
         peer = getattr(next(iter(timings.values())), unit)
         for model, timing in timings.items():
             rates = getattr(timing, unit)
             low, ratio, high = np.percentile(rates / peer, [25, 50, 75])
-            share = f"{timing.product_share:.0%}" if timing.product_share else "not torch"
+            share = f"{timing.product_share:.0%}" if timing.product_share else "not measured"
             print(f"| `{name}` | {model} | {np.median(rates):,.0f} {unit} | {ratio:.2f} | {low:.2f} to {high:.2f} | {share} |")
 
 

@@ -21,7 +21,7 @@ class Timing(NamedTuple):
     #: For each turn, the env steps a second, and the frames a second that got a TD loss.
     steps: np.ndarray
     frames: np.ndarray
-    #: The share of the time in torch's matrix products and convolutions.
+    #: The share of the time in torch's matrix products and convolutions; 0 where that is not known.
     product_share: float
 
 
@@ -69,20 +69,23 @@ class _TakeTurns(BaseCallback):
         return True
 
 
-def _work(build: Callable[[], Any], pipe: Connection) -> None:
+def _work(build: Callable[[], Any], pipe: Connection, on_gpu: bool) -> None:
     th.set_num_threads(1)
-    if hasattr(os, "sched_setaffinity"):
+    # With a GPU, the backward pass, the driver and the compiler have threads of their own.
+    if hasattr(os, "sched_setaffinity") and not on_gpu:
         # This also holds JAX, which has no setting for it, to one thread's worth.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     build().learn(10_000_000, _TakeTurns(pipe))
 
 
-def take_turns(builders: dict[str, Callable[[], Any]], warm_up: int, steps: int, rounds: int) -> dict[str, Timing]:
+def take_turns(
+    builders: dict[str, Callable[[], Any]], warm_up: int, steps: int, rounds: int, on_gpu: bool = False
+) -> dict[str, Timing]:
     """Time each model over ``rounds`` turns of ``steps``, after ``warm_up`` steps. The builders must be picklable."""
     context, pipes, workers = multiprocessing.get_context("spawn"), {}, []
     for name, build in builders.items():
         pipes[name], other_end = context.Pipe()
-        workers.append(context.Process(target=_work, args=(build, other_end)))
+        workers.append(context.Process(target=_work, args=(build, other_end, on_gpu)))
         workers[-1].start()
         other_end.close()
 
@@ -94,11 +97,16 @@ def take_turns(builders: dict[str, Callable[[], Any]], warm_up: int, steps: int,
         return np.array(results).T
 
     try:
-        one_round(warm_up)
+        for pipe in pipes.values():
+            pipe.send((warm_up, False))
+        for pipe in pipes.values():
+            pipe.recv()
         done, frames, seconds = np.stack([one_round(steps) for _ in range(rounds)], axis=-1)
-        profiled, _, in_products = one_round(max(steps // 8, 4), profile=True)
+        shares = np.zeros(len(pipes))
+        if not on_gpu:
+            profiled, _, in_products = one_round(max(steps // 8, 4), profile=True)
+            shares = in_products / profiled / (seconds.sum(1) / done.sum(1))
     finally:
         for worker in workers:
             worker.kill()
-    shares = in_products / profiled / (seconds.sum(1) / done.sum(1))
     return dict(zip(builders, map(Timing, done / seconds, frames / seconds, shares), strict=True))

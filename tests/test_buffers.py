@@ -4,12 +4,17 @@ import io
 
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
+from helpers import Masked, small
+from sb3_options import SVQN
 from sb3_options.replay.files import load_buffer, save_buffer
+from sb3_options.replay.transfer import _send_packed
+from sb3_options.support.nesting import flatten
 from sb3_options.svqn import SequenceReplayBuffer
 from sb3_options.vmoc import OptionReplayBuffer
 
@@ -136,3 +141,13 @@ def test_an_empty_buffer_says_so_and_takes_no_memory():
     with pytest.raises(ValueError, match="empty"):
         buffer.sample(1)
     assert "columns" not in vars(buffer)
+
+
+def test_a_batch_that_is_packed_for_a_device_arrives_as_it_was():
+    model = small(SVQN, Masked(), burn_in=1, n_steps=2, batch_size=3).learn(24)
+    odd = {"bytes": th.arange(7, dtype=th.uint8), "empty": th.zeros(3, 0), "strided": th.rand(3, 5).double().T}
+    batch = (model.replay_buffer.sample(3), odd)
+    sent = _send_packed(batch, th.device("cpu"))
+    assert type(sent[0]) is type(batch[0]) and sent[0].options is None
+    th.testing.assert_close(sent, batch, rtol=0, atol=0)
+    assert len({leaf.untyped_storage().data_ptr() for leaf in flatten(sent) if th.is_tensor(leaf)}) == 1

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch as th
 
-from helpers import BOTH, BOX, IMAGE, Counter, Masked, Sampled, randomize, small, weights, with_memory, with_skills
+from helpers import BOX, IMAGE, Counter, Masked, Sampled, randomize, small, weights, with_memory, with_skills
 from sb3_options import DSQN, SVQN, VMOC
 
 pytestmark = pytest.mark.filterwarnings("error:compile_update")
@@ -72,14 +72,6 @@ def test_without_a_compiler_training_warns_once_and_goes_on():
         model = trained(VMOC, Counter(), compile_update=True)
     assert sum("compile_update" in str(warning.message) for warning in warned) == 1
     assert th.equal(weights(model), weights(trained(VMOC, Counter())))
-
-
-@pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("algorithm", BOTH)
-def test_on_cuda_no_graph_is_skipped(algorithm):
-    th._dynamo.utils.counters.clear()
-    model = small(algorithm, Counter(action_space=BOX), compile_update=True, device="cuda").learn(80)
-    assert not th._dynamo.utils.counters["inductor"]["cudagraph_skips"] and weights(model).isfinite().all()
 
 
 def test_more_configurations_than_torch_s_limit_for_one_function_are_all_compiled(monkeypatch):

@@ -14,7 +14,7 @@ from helpers import BOX, Counter, on_policy, randomize
 from sb3_options import AHP, DAC, DVRL, IOPG, MOPG, OC, PPOC
 from sb3_options.networks.particles import ParticleFilter, resample
 from sb3_options.objectives import policy_gradient
-from sb3_options.replay.rollouts import map_leaves
+from sb3_options.support.nesting import map_leaves
 
 GAMMA, LAMBDA, STEPS, LENGTH = 0.5, 0.8, 8, 3
 

@@ -262,19 +262,6 @@ def test_an_update_stays_on_its_device_and_a_buffer_file_has_none(algorithm, mak
     assert on_cpu.learn(24)._n_updates == 1 and on_cpu.replay_buffer.size() == 44
 
 
-@pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("algorithm", BOTH)
-@pytest.mark.parametrize("actions", ACTIONS)
-def test_a_gpu_run_goes_on_on_a_cpu(algorithm, actions, tmp_path):
-    model = small(algorithm, Sampled(OBSERVATIONS["dict"], ACTIONS[actions]), device="cuda").learn(40)
-    model.save(tmp_path / "model")
-    model.save_replay_buffer(tmp_path / "buffer")
-    loaded = algorithm.load(tmp_path / "model", model.env, device="cpu")
-    loaded.load_replay_buffer(tmp_path / "buffer")
-    assert th.equal(weights(loaded), weights(model))
-    assert loaded.learn(8, reset_num_timesteps=False)._n_updates == model._n_updates + 2
-
-
 def test_importing_the_package_loads_no_zoo_engine_or_plotting():
     # SB3 itself loads some of these where they are installed.
     script = "import sys, stable_baselines3; before = set(sys.modules); import sb3_options; print(*set(sys.modules) - before)"

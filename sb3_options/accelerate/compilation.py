@@ -2,13 +2,11 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import torch as th
 
 from sb3_options.accelerate.gradients import Gradients, Trainable, differentiate
-from sb3_options.accelerate.versions import torch_is_tested
 
 
 def _with_own_code(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -22,30 +20,30 @@ def _with_own_code(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class CompiledLosses:
-    """Compiles a function, not modules, so that saved weights keep their names.
-
-    On CUDA the forward and the backward pass are each replayed as a CUDA graph.
-    """
+    """Compiles a function, not modules, so that saved weights keep their names."""
 
     def __init__(self, policy: Trainable) -> None:
         self._policy = policy
-        self._compiled: Callable[..., Any] | None = None
+        self._compiled: dict[bool, Callable[..., Any]] = {}
         self._impossible = False
 
-    def differentiate(self, losses: Callable[..., Any], arguments: tuple[Any, ...]) -> Gradients | None:
-        """The losses' gradient, or ``None``, after one warning, if they cannot be compiled."""
+    def differentiate(self, losses: Callable[..., Any], arguments: tuple[Any, ...], as_graphs: bool) -> Gradients | None:
+        """The losses' gradient, or ``None``, after one warning, if they cannot be compiled.
+
+        :param as_graphs: On CUDA, let the compiler replay the forward and the backward pass as CUDA graphs of its own.
+        """
         if self._impossible:
             return None
-        on_cuda = self._policy.device.type == "cuda"
+        as_graphs = as_graphs and self._policy.device.type == "cuda"
         try:
-            if self._compiled is None:
-                mode = "reduce-overhead" if on_cuda else None
-                self._compiled = th.compile(_with_own_code(losses), fullgraph=True, dynamic=False, mode=mode)
-            if on_cuda:
+            if as_graphs not in self._compiled:
+                mode = "reduce-overhead" if as_graphs else None
+                self._compiled[as_graphs] = th.compile(_with_own_code(losses), fullgraph=True, dynamic=False, mode=mode)
+            if as_graphs:
                 th.compiler.cudagraph_mark_step_begin()
             # The compiler otherwise refuses even to read a recurrent layer's weights.
-            with th._dynamo.config.patch(allow_rnn=True) if torch_is_tested() else nullcontext():
-                loss, metrics = self._compiled(*arguments)
+            with th._dynamo.config.patch(allow_rnn=True):
+                loss, metrics = self._compiled[as_graphs](*arguments)
             return differentiate(self._policy, loss, metrics)
         except Exception as error:  # Compilers fail in many ways. An error of the losses' own comes again without one.
             self._impossible = True

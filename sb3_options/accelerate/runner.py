@@ -1,4 +1,4 @@
-"""The one way in: it calls an algorithm's functions plainly, from a recording, or compiled."""
+"""The one way in: it calls an algorithm's functions plainly, from a recording or a CUDA graph, or compiled."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sb3_options.accelerate.compilation import CompiledLosses
 from sb3_options.accelerate.gradients import Gradients, Trainable, differentiate
+from sb3_options.accelerate.graphs import Graphs
 from sb3_options.accelerate.optimization import GuardedOptimizer
 from sb3_options.accelerate.versions import torch_is_tested
 
@@ -34,7 +35,10 @@ class Runner:
         """Drop the recordings, because a Python value that the functions read has changed."""
         self._acting: Any = _call
         self._updating: Any = _call
-        if self._record and torch_is_tested():
+        self._stepping: Graphs | None = None
+        if self._record and self._policy.device.type == "cuda":
+            self._acting, self._stepping = Graphs(self._policy), Graphs(self._policy, steps_optimizer=True)
+        elif self._record and torch_is_tested():
             # It imports private parts of torch, which another version may lack.
             from sb3_options.accelerate.recording import Replayer
 
@@ -44,13 +48,23 @@ class Runner:
         """``step(*arguments)``. The next call may overwrite the tensors that it returns."""
         return self._acting(step, arguments)
 
+    def repeat(self, gradient_step: Callable[..., Any], *arguments: Any) -> tuple[tuple[str, ...], Tensor]:
+        """``gradient_step(*arguments)``: a method that returns what :meth:`update` did, and otherwise only runs kernels."""
+        if self._stepping is None:
+            return gradient_step(*arguments)
+        self._optimizer.send_learning_rates()
+        names, values = self._stepping(gradient_step, arguments)
+        return names, values.clone()
+
     def update(self, losses: Losses, *arguments: Any, max_grad_norm: float | None) -> tuple[tuple[str, ...], Tensor]:
         """Take an optimiser step on ``losses(*arguments)``, if it is finite. Return the metrics' names and values."""
 
         def gradients_of(*arguments: Any) -> Gradients:
             return differentiate(self._policy, *losses(*arguments))
 
-        gradients = self._compiled and self._compiled.differentiate(losses, arguments)
+        # One CUDA graph cannot hold another.
+        captured = self._stepping is not None and self._stepping.enabled
+        gradients = self._compiled and self._compiled.differentiate(losses, arguments, as_graphs=not captured)
         gradients = gradients or self._updating(gradients_of, arguments)
         self._optimizer.step(gradients, max_grad_norm)
         return gradients.metric_names, gradients.metrics.clone()
@@ -59,7 +73,7 @@ class Runner:
 def accelerate(policy: Trainable, record: bool, compile_losses: bool) -> Runner:
     """A runner for functions of a policy's tensors.
 
-    :param record: On a CPU, replay the kernels of an earlier call where that gives the same result.
+    :param record: On a CPU or CUDA, replay the kernels of an earlier call where that gives the same result.
     :param compile_losses: Run the losses through ``torch.compile``.
     """
     return Runner(policy, record, compile_losses)

@@ -160,13 +160,20 @@ class StatefulAlgorithm(Collector):
         self._update_learning_rate(self.policy.optimizer)
         metrics: Metrics = defaultdict(list)
         for _ in range(gradient_steps):
-            names, values = self._take_step(self._prepare_update(batch_size or self.batch_size))
+            arguments = self._prepare_update(batch_size or self.batch_size)
+            tau = None if (self._n_updates + 1) % self.target_update_interval else self.tau
+            names, values = self._runner.repeat(self._gradient_step, arguments, tau)
             metrics[names].append(values)
             self._n_updates += 1
-            self.policy.upkeep.after_step()
-            if self._n_updates % self.target_update_interval == 0:
-                self.policy.upkeep.update_targets(self.tau)
         self._record_means(metrics)
+
+    def _gradient_step(self, arguments: tuple[Any, ...], tau: float | None) -> tuple[tuple[str, ...], Tensor]:
+        """All that an update does to the policy. On CUDA it is replayed as a graph, without its Python."""
+        metrics = self._take_step(arguments)
+        self.policy.upkeep.after_step()
+        if tau is not None:
+            self.policy.upkeep.update_targets(tau)
+        return metrics
 
     def _take_step(self, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], Tensor]:
         """One step of the optimiser. Return the metrics' names and values."""

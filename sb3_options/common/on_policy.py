@@ -21,9 +21,10 @@ from sb3_options.common.acting import ActingAlgorithm, Metrics
 from sb3_options.common.env_output import check_observation, check_rewards
 from sb3_options.common.policy import StatefulPolicy, TensorState
 from sb3_options.objectives.base import Loss
-from sb3_options.replay.rollouts import Rollout, RolloutBuffer, as_rows, map_leaves
+from sb3_options.replay.rollouts import Rollout, RolloutBuffer, as_rows
 from sb3_options.support import checks
 from sb3_options.support.masks import read_masks
+from sb3_options.support.nesting import map_leaves
 from sb3_options.support.spaces import TensorObservation, join, map_parts
 
 RolloutLength = Annotated[int, checks.whole(1, 10_000_000)]

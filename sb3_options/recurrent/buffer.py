@@ -7,6 +7,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_options.replay import samplers
 from sb3_options.replay.carried import WithMemory
+from sb3_options.replay.transfer import send
 from sb3_options.replay.views import SequenceSamples, read_windows
 
 
@@ -36,4 +37,5 @@ class SequenceReplayBuffer(WithMemory, samplers.FavoursNew):
 
     def windows(self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None = None) -> SequenceSamples:
         """The windows that start at the given rows of the given envs."""
-        return read_windows(self, rows, envs, self.sequence_length, self.burn_in, env, self.with_previous_frame)
+        windows = read_windows(self, rows, envs, self.sequence_length, self.burn_in, env, self.with_previous_frame)
+        return send(windows, self.device)

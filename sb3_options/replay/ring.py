@@ -271,7 +271,7 @@ class EpisodeBuffer(ReplayBuffer):
 
     def read(self, name: str, rows: np.ndarray, envs: np.ndarray) -> th.Tensor:
         """A column's entries, at rows that may have run past the ring's end."""
-        return self.tensor(self.columns[name][rows % self.buffer_size, envs])
+        return th.from_numpy(self.columns[name][rows % self.buffer_size, envs])
 
     def read_frames(
         self,
@@ -293,7 +293,7 @@ class EpisodeBuffer(ReplayBuffer):
         if goals is not None:
             goals.show(frames)
         observations = self._normalize_obs(self._observation(frames), env)
-        return map_parts(self.tensor, observations), self.tensor(~frames[ILLEGAL_ACTIONS]) if self.masked else None
+        return map_parts(th.from_numpy, observations), th.from_numpy(~frames[ILLEGAL_ACTIONS]) if self.masked else None
 
     def read_returns(
         self, rows: np.ndarray, envs: np.ndarray, horizons: np.ndarray, env: VecNormalize | None, goals: NewGoals | None = None
@@ -310,6 +310,3 @@ class EpisodeBuffer(ReplayBuffer):
             rewards[0] if len(steps) == 1 else (rewards * self.gamma**steps * (steps < horizons)).sum(0, dtype=np.float32)
         )
         return returns, self.dones[last, envs] * (1 - self.timeouts[last, envs])
-
-    def tensor(self, array: np.ndarray) -> th.Tensor:
-        return th.from_numpy(array) if self.device.type == "cpu" else th.as_tensor(array, device=self.device)

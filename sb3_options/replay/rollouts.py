@@ -1,19 +1,10 @@
 """The steps that an on-policy algorithm has collected since its last update."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-
-def map_leaves(function: Callable[..., Any], first: Any, *others: Any) -> Any:
-    """Apply ``function`` to the matching arrays of equally nested tuples and dicts. ``None`` stays as it is."""
-    if isinstance(first, dict):
-        return {key: map_leaves(function, value, *(other[key] for other in others)) for key, value in first.items()}
-    if isinstance(first, tuple):
-        mapped = (map_leaves(function, *leaves) for leaves in zip(first, *others, strict=True))
-        return first._make(mapped) if hasattr(first, "_make") else tuple(mapped)
-    return None if first is None else function(first, *others)
+from sb3_options.support.nesting import map_leaves
 
 
 def as_rows(values: Any) -> Any:

@@ -1,8 +1,9 @@
-"""Views read chosen rows of a ring as tensors: as single steps, or as windows of consecutive steps."""
+"""Views read chosen rows of a ring as tensors on the host: as single steps, or as windows of consecutive steps."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch as th
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor
 
@@ -109,9 +110,9 @@ def read_spans(
         observations=map_parts(lambda pair: pair[0], observations),
         actions=ring.read("actions", rows, envs),
         next_observations=map_parts(lambda pair: pair[1], observations),
-        dones=ring.tensor(dones[:, None]),
-        rewards=ring.tensor(returns[:, None]),
-        discounts=ring.tensor((ring.gamma**horizons).astype(np.float32)[:, None]),
+        dones=th.from_numpy(dones[:, None]),
+        rewards=th.from_numpy(returns[:, None]),
+        discounts=th.from_numpy((ring.gamma**horizons).astype(np.float32)[:, None]),
         options=ring.read("options", rows, envs),
         previous_options=ring.read("previous_options", rows, envs),
         action_masks=None if masks is None else masks[0],
@@ -146,26 +147,28 @@ def read_windows(
     if ring.store_states:
         states = ring.read("states", rows - warm_up, envs).float()
     else:
-        states = ring.tensor(np.zeros((len(rows), ring.state_size), np.float32))
+        states = th.from_numpy(np.zeros((len(rows), ring.state_size), np.float32))
     extras: dict[str, Any] = {}
     if isinstance(ring, WithOptions):
         extras = {name: ring.read(name, rows + steps, envs) for name in ("options", "previous_options")}
         if ring.n_steps > 1:
             extras["last_options"] = ring.read("options", rows + steps + horizons - 1, envs)
     if ring.n_steps > 1:
-        extras["step_rewards"] = ring.tensor(ring.read_returns(rows + steps, envs, np.ones_like(steps), normalizer, goals)[0])
+        extras["step_rewards"] = th.from_numpy(
+            ring.read_returns(rows + steps, envs, np.ones_like(steps), normalizer, goals)[0]
+        )
     if with_previous_frame:
         offsets = -np.minimum(behind, burn_in + 1)[None]
         extras["previous_frame"] = ring.read_frames(rows, envs, offsets, lengths, normalizer, goals)[0]
     return SequenceSamples(
         observations=observations,
-        previous_actions=ring.tensor(np.concatenate([ring.previous_actions[rows, envs][None], actions])),
+        previous_actions=th.from_numpy(np.concatenate([ring.previous_actions[rows, envs][None], actions])),
         action_masks=action_masks,
-        actions=ring.tensor(actions[:length]),
-        rewards=ring.tensor(returns),
-        discounts=ring.tensor((ring.gamma**horizons * (1 - dones)).astype(np.float32)),
-        next_steps=ring.tensor(steps + horizons),
-        mask=ring.tensor((times[:length] < lengths).astype(np.float32)),
+        actions=th.from_numpy(actions[:length]),
+        rewards=th.from_numpy(returns),
+        discounts=th.from_numpy((ring.gamma**horizons * (1 - dones)).astype(np.float32)),
+        next_steps=th.from_numpy(steps + horizons),
+        mask=th.from_numpy((times[:length] < lengths).astype(np.float32)),
         states=states,
         burn_in=_read_burn_in(ring, rows, envs, burn_in, warm_up, normalizer, goals) if burn_in else None,
         **extras,
@@ -184,4 +187,4 @@ def _read_burn_in(
     times = np.arange(-length, 0)[:, None]
     offsets = np.maximum(times, -available)
     observations, _ = ring.read_frames(rows, envs, offsets, np.ones_like(rows), normalizer, goals)
-    return BurnIn(observations, ring.read("previous_actions", rows + offsets, envs), ring.tensor(times >= -available))
+    return BurnIn(observations, ring.read("previous_actions", rows + offsets, envs), th.from_numpy(times >= -available))

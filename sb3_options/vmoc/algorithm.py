@@ -316,7 +316,7 @@ class VMOC(AlgorithmWithOptions, Learner):
         self._update_observation_statistics(samples, self._n_updates)
         if controller.n_options > 1:
             # A floor under the shares bounds the bonus for an option that has fallen out of use.
-            controller.usage.copy_(th.from_numpy(0.99 * self._option_usage + 0.01 / self.n_options))
+            controller.usage.copy_(th.from_numpy(0.99 * self._option_usage + 0.01 / self.n_options), non_blocking=True)
             controller.switch_rate.fill_(self._switch_rate)
         return samples, self._n_updates % self._delay() == 0
 

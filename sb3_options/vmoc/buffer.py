@@ -6,6 +6,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_options.recurrent.buffer import SequenceReplayBuffer
 from sb3_options.replay import samplers
 from sb3_options.replay.carried import WithOptions
+from sb3_options.replay.transfer import send
 from sb3_options.replay.views import OptionSamples, read_steps
 
 
@@ -19,7 +20,7 @@ class OptionReplayBuffer(WithOptions, samplers.FavoursNew):
         return self._get_samples(samplers.rows_ending_in_recent(self, batch_size), env)
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> OptionSamples:  # type: ignore[override]
-        return read_steps(self, batch_inds, samplers.random_envs(self, batch_inds), env)
+        return send(read_steps(self, batch_inds, samplers.random_envs(self, batch_inds), env), self.device)
 
 
 class OptionSequenceBuffer(SequenceReplayBuffer, OptionReplayBuffer):  # type: ignore[misc]

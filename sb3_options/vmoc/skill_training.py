@@ -9,6 +9,7 @@ from sb3_options.networks.option_heads import NO_OPTION
 from sb3_options.objectives.base import Loss, total
 from sb3_options.objectives.perception import perceive_steps
 from sb3_options.replay import samplers
+from sb3_options.replay.transfer import send
 from sb3_options.replay.views import OptionSamples, read_spans, read_steps, read_stretches, steps_under
 from sb3_options.skills.exploration import Spell
 from sb3_options.skills.objectives import ChooserBackup, SkillSteps, as_skill_transitions
@@ -87,7 +88,8 @@ class SkillTraining:
     def _single_steps(self, batch_size: int) -> OptionSamples:
         buffer = self.model.replay_buffer
         rows = np.random.randint(buffer.size(), size=batch_size)
-        return read_steps(buffer, rows, samplers.random_envs(buffer, rows), self.model._replay_normalizer, n_steps=1)
+        steps = read_steps(buffer, rows, samplers.random_envs(buffer, rows), self.model._replay_normalizer, n_steps=1)
+        return send(steps, buffer.device)
 
     def _skill_steps(self, batch_size: int) -> SkillSteps:
         """Every other row teaches the skill that ran there, if it learns, and the rest a random one."""
@@ -98,7 +100,8 @@ class SkillTraining:
         options = np.where(np.isin(ran, self.learning_skills) & (np.arange(batch_size) % 2 == 0), ran, drawn)
         lengths = np.maximum(steps_under(buffer, rows, envs, options, _SKILL_STRETCH), 1)
         steps = read_spans(buffer, rows, envs, lengths, _SKILL_STRETCH, self.model._replay_normalizer)
-        return SkillSteps(steps._replace(options=buffer.tensor(options)), buffer.tensor(lengths.astype(np.float32)))
+        batch = SkillSteps(steps._replace(options=th.from_numpy(options)), th.from_numpy(lengths.astype(np.float32)))
+        return send(batch, buffer.device)
 
     def prepare_update(self, batch_size: int) -> tuple[Any, int]:
         """A batch, and how many updates its learner has had."""
@@ -108,12 +111,13 @@ class SkillTraining:
             return self._skill_steps(batch_size), plan.skill_updates - 1
         plan.task_updates += 1
         places = samplers.half_leading_to(buffer, plan.events, batch_size)
-        task = None
+        task, normalizer = None, model._replay_normalizer
         if self.task_learns:
-            normalizer = model._replay_normalizer
             task = read_steps(buffer, *places, normalizer) if len(plan.events) else buffer.sample(batch_size, normalizer)
-            model._update_observation_statistics(task, plan.task_updates - 1)
-        return ChooserSteps(read_stretches(buffer, *places, model._replay_normalizer, _STRETCH), task), plan.task_updates - 1
+        batch = send(ChooserSteps(read_stretches(buffer, *places, normalizer, _STRETCH), task), buffer.device)
+        if batch.task is not None:
+            model._update_observation_statistics(batch.task, plan.task_updates - 1)
+        return batch, plan.task_updates - 1
 
     def skill_losses(self, samples: SkillSteps, with_delayed: bool) -> Loss:
         batch = as_skill_transitions(self.skills, samples)

@@ -1,17 +1,18 @@
 """Deciding when a recording of a function may stand in for the function."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch as th
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from sb3_options.accelerate.recording.arena import touched
+from sb3_options.accelerate.recording.arena import block_of, touched
 from sb3_options.accelerate.recording.outline import outline
 from sb3_options.accelerate.recording.tape import NotReplayableError, Recorder, Tape
-from sb3_options.accelerate.recording.watch import ModuleWatch, recordable
+from sb3_options.accelerate.watch import ModuleWatch, is_plain
+from sb3_options.support.nesting import flatten
 
 #: How many like calls make it worth recording the first time, which costs about as much as they do.
 _PATIENCE = 16
@@ -21,12 +22,18 @@ _FIRST_CHECK, _LONGEST_GAP = 64, 2048
 _KINDS = 16
 
 
-def _leaves(value: Any) -> list[Any]:
-    """With each container's type, on which a function may branch. Torch's ``tree_leaves`` is too slow for every step."""
-    if isinstance(value, tuple | dict):
-        items = value.values() if isinstance(value, dict) else value
-        return [type(value), *(leaf for item in items for leaf in _leaves(item))]
-    return [value]
+def _recordable(root: nn.Module) -> bool:
+    # The kernels of convolutions dwarf the overhead that a recording saves.
+    return is_plain(root) and not any(isinstance(part, nn.modules.conv._ConvNd) for part in root.modules())
+
+
+def _used_parts(module: nn.Module, used: set[int]) -> Iterator[nn.Module]:
+    """A module and its parts, but for those whose tensors all lie outside the ``used`` blocks of memory."""
+    yield module
+    for child in module.children():
+        addresses = {block_of(tensor) for tensor in (*child.parameters(), *child.buffers())}
+        if not addresses or addresses & used:
+            yield from _used_parts(child, used)
 
 
 class _Recording:
@@ -34,16 +41,17 @@ class _Recording:
 
     def __init__(self, root: nn.Module, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
         arguments = tree_map_only(Tensor, lambda leaf: leaf.clone(memory_format=th.contiguous_format), arguments)
-        self._slots = [leaf.numpy() if isinstance(leaf, Tensor) else None for leaf in _leaves(arguments)]
+        self._slots = [leaf.numpy() if isinstance(leaf, Tensor) else None for leaf in flatten(arguments)]
         with Recorder() as recorder:
             self.outputs = function(*arguments)
         self._calls = recorder.calls
-        self.outline = outline(recorder.calls, [*_leaves(arguments), *root.parameters(), *root.buffers()])
+        self.outline = outline(recorder.calls, [*flatten(arguments), *root.parameters(), *root.buffers()])
         self.replays, self.next_check = 0, _FIRST_CHECK
 
     def prepare(self, root: nn.Module) -> None:
         """:raises NotReplayableError: If a tensor's value decided which kernels ran."""
-        self.watch, self._tape = ModuleWatch(root, touched(self._calls)), Tape(self._calls, self.outputs)
+        self.watch = ModuleWatch(list(_used_parts(root, touched(self._calls))))
+        self._tape = Tape(self._calls, self.outputs)
         self._calls = []
 
     def replay(self, leaves: list[Any]) -> Any:
@@ -79,7 +87,7 @@ class Replayer:
         """``function(*arguments)``."""
         if not self._enabled or th.is_anomaly_enabled() or th.is_autocast_enabled("cpu"):
             return function(*arguments)
-        leaves = _leaves(arguments)
+        leaves = flatten(arguments)
         shapes = [(leaf.shape, leaf.dtype, leaf.is_cpu) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
         kind = (th.is_grad_enabled(), *shapes)
         known = self._kinds.get(kind, 0)
@@ -92,7 +100,7 @@ class Replayer:
             self._kinds.clear()
         self._kinds[kind] = known + 1
         if known >= self._patience:
-            if recordable(self._root) and all(leaf.is_cpu for leaf in leaves if isinstance(leaf, Tensor)):
+            if _recordable(self._root) and all(leaf.is_cpu for leaf in leaves if isinstance(leaf, Tensor)):
                 return self._record(kind, function, arguments)
             self._patience *= 2
         return function(*arguments)

@@ -14,7 +14,8 @@ from sb3_options.common.on_policy import RolloutAlgorithm, RolloutLength, aliase
 from sb3_options.networks.particles import Particles
 from sb3_options.objectives import policy_gradient
 from sb3_options.objectives.base import Loss
-from sb3_options.replay.rollouts import Rollout, as_rows, map_leaves
+from sb3_options.replay.rollouts import Rollout, as_rows
+from sb3_options.support.nesting import map_leaves
 
 
 class DVRL(RolloutAlgorithm):

@@ -14,7 +14,8 @@ from sb3_options.common import settings
 from sb3_options.common.on_policy import RolloutLength, aliases
 from sb3_options.objectives import policy_gradient
 from sb3_options.objectives.base import Loss
-from sb3_options.replay.rollouts import Rollout, map_leaves
+from sb3_options.replay.rollouts import Rollout
+from sb3_options.support.nesting import map_leaves
 
 #: An episode that goes on for this many steps is trained on in pieces, so that a task without an end is learnt too.
 _LONGEST_PIECE = 10_000

@@ -14,7 +14,8 @@ from sb3_options.baselines.options.base import OptionAlgorithm, Steps, steps_of
 from sb3_options.common import settings
 from sb3_options.objectives import policy_gradient
 from sb3_options.objectives.base import Loss
-from sb3_options.replay.rollouts import Rollout, as_rows, map_leaves
+from sb3_options.replay.rollouts import Rollout, as_rows
+from sb3_options.support.nesting import map_leaves
 
 
 class Evaluation(NamedTuple):
