@@ -1,4 +1,4 @@
-"""Which torch may have its private API used. On any other, only the public one is, and training is slower."""
+"""Which torch may have its private API used on a CPU. On any other, training there is slower."""
 
 import torch as th
 

@@ -3,6 +3,7 @@
 from itertools import accumulate
 from typing import Any, TypeVar
 
+import numpy as np
 import torch as th
 from torch import Tensor
 
@@ -27,9 +28,9 @@ def _send_packed(batch: Batch, device: th.device) -> Batch:
     tensors, pinned = list(filter(_is_on_host, flatten(batch))), device.type == "cuda"
     *starts, size = accumulate((tensor.nbytes + -tensor.nbytes % _ALIGNMENT for tensor in tensors), initial=0)
     block = th.empty(size, dtype=th.uint8, pin_memory=pinned)
-    for start, tensor in zip(starts, tensors, strict=True):
-        values = tensor.numpy()
-        block.numpy()[start : start + values.nbytes].view(values.dtype).reshape(values.shape)[...] = values
+    memory = block.numpy()
+    for start, values in zip(starts, map(Tensor.numpy, tensors), strict=True):
+        np.ndarray(values.shape, values.dtype, memory, start)[...] = values
     sent = block.to(device, non_blocking=pinned)
     views = (
         sent[start : start + tensor.nbytes].view(tensor.dtype).view(tensor.shape)
