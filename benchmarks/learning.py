@@ -92,8 +92,8 @@ def train(case: Case, seed: int, folder: str) -> tuple[Any, dict[str, Any]]:
     return algorithm.load(f"{run}.zip"), rl_zoo3.get_saved_hyperparams(str(run))[0]
 
 
-def run(name: str, seed: int) -> dict[str, Any]:
-    case, start = CASES[name], time.perf_counter()
+def score(case: Case, seed: int) -> dict[str, Any]:
+    start = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         model, hyperparams = train(case, seed, folder)
     seconds = round(time.perf_counter() - start)
@@ -125,7 +125,7 @@ def main() -> None:
         parser.error(f"unknown cases {sorted(unknown)}; choose from {list(CASES)}")
     th.set_num_threads(1)
     zoo_plugin.register()
-    results_file.fill(args.results, args.cases, args.seeds, run)
+    results_file.fill(args.results, args.cases, args.seeds, lambda name, seed: score(CASES[name], seed))
     if args.table:
         print_table(results_file.read(args.results))
 
