@@ -89,9 +89,9 @@ COMPARISONS = {
     "gpu": Comparison(
         {
             "SAC": partial(as_sac, "stable_baselines3.SAC", device="cuda"),
-            "VMOC, `record_update=False`": partial(as_sac, VMOC, device="cuda", record_update=False),
             "VMOC": partial(as_sac, VMOC, device="cuda"),
             "VMOC, `compile_update=True`": partial(as_sac, VMOC, device="cuda", compile_update=True),
+            "The same, `record_update=False`": partial(as_sac, VMOC, device="cuda", compile_update=True, record_update=False),
             "VMOC at its defaults": partial(build, VMOC, CHEETAH, device="cuda"),
             "VMOC at its defaults, on the CPU": partial(build, VMOC, CHEETAH),
         },
@@ -101,8 +101,8 @@ COMPARISONS = {
     "gpu-pixels": Comparison(
         {
             "DQN": partial(on_pixels, "stable_baselines3.DQN", batch_size=256, device="cuda"),
-            "SVQN, `record_update=False`": partial(on_pixels, SVQN, device="cuda", record_update=False),
             "SVQN": partial(on_pixels, SVQN, device="cuda"),
+            "SVQN, `compile_update=True`": partial(on_pixels, SVQN, device="cuda", compile_update=True),
         },
         100,
         "frames",

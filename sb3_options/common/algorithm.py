@@ -168,7 +168,7 @@ class StatefulAlgorithm(Collector):
         self._record_means(metrics)
 
     def _gradient_step(self, arguments: tuple[Any, ...], tau: float | None) -> tuple[tuple[str, ...], Tensor]:
-        """All that an update does to the policy. On CUDA it is replayed as a graph, without its Python."""
+        """All that an update does to the policy. A CUDA graph may replay it, without its Python."""
         metrics = self._take_step(arguments)
         self.policy.upkeep.after_step()
         if tau is not None:

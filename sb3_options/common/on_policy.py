@@ -78,7 +78,7 @@ class RolloutAlgorithm(ActingAlgorithm, OnPolicyAlgorithm):
     :param ent_coef: The weight of the action policy's entropy.
     :param vf_coef: The weight of the critic's squared error.
     :param max_grad_norm: Clip the gradient's norm to this, or ``None``.
-    :param record_update: Replay acting, and on a CPU the update too, from a recording. It changes speed and rounding only.
+    :param record_update: On a CPU, replay acting and the update from a recording, which is faster and changes only rounding.
     :param stats_window_size: The number of episodes that the logged means cover.
     :param tensorboard_log: The folder for TensorBoard logs, or ``None``.
     :param policy_kwargs: Passed to the policy.
