@@ -1,19 +1,17 @@
 # DRQN's settings for rl-zoo3. What a block leaves out is the constructor's default.
 # "checked": a run in docs/results.md used the block. "untested": it runs, but how well it learns is not known.
 
-# untested. MultiInputPolicy takes any observation space.
+# checked on popgym-RepeatPreviousEasy-v0, up to 20,000 steps. MultiInputPolicy takes any observation space.
 default:
   policy: MultiInputPolicy
   n_timesteps: 100_000
 
-# untested
+# checked, up to 20,000 steps
 CartPole-v1: &cartpole
   policy: MlpPolicy
   n_timesteps: 50_000
   learning_rate: lin_1e-3
   n_steps: 3
-
-# untested
 CartPoleNoVel-v1: *cartpole
 
 # untested. The Flickering games take this block too, with AtariWrapper's reward clipping alone.

@@ -1,12 +1,12 @@
 # RecurrentSAC's settings for rl-zoo3. What a block leaves out is the constructor's default.
-# "checked": a run in docs/results.md used the block. "untested": it runs, but how well it learns is not known.
+# "checked": a run in docs/results.md used the block.
 
-# untested. MultiInputPolicy takes any observation space.
+# checked on Pendulum-v1, up to 20,000 steps. MultiInputPolicy takes any observation space.
 default:
   policy: MultiInputPolicy
   n_timesteps: 100_000
 
-# untested
+# checked, up to 20,000 steps
 PendulumNoVel-v1:
   policy: MlpPolicy
   n_timesteps: 30_000

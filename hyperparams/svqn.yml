@@ -6,7 +6,7 @@ default: &default
   policy: MultiInputPolicy
   n_timesteps: 100_000
 
-# checked on CartPoleNoVel-v1
+# checked, up to 20,000 steps
 CartPole-v1: &cartpole
   policy: MlpPolicy
   n_timesteps: 50_000
@@ -24,11 +24,11 @@ PendulumNoVel-v1: &pendulum
   gamma: 0.98
   n_steps: 3
 
-# untested
+# checked, up to 20,000 steps
 Pendulum-v1: &longer-pendulum
   <<: [*default, *pendulum]
 
-# untested
+# checked, up to 20,000 steps, by when only Acrobot is solved
 Acrobot-v1: &longer
   <<: [*default, *cartpole]
 MountainCar-v0: *longer
@@ -38,20 +38,19 @@ LunarLanderNoVel-v3: &lander
   n_timesteps: 500_000
 LunarLanderContinuousNoVel-v3: *lander
 
-# untested. Independent noise rarely reaches the goal, so this is the noise of the zoo's TD3.
+# checked, up to 20,000 steps, by when neither is solved.
+# Independent noise rarely reaches the goal, so this is the noise of the zoo's TD3.
 MountainCarContinuous-v0: &mountain
   <<: *longer
   noise_type: ornstein-uhlenbeck
   noise_std: 0.5
 MountainCarContinuousNoVel-v0: *mountain
 
-# checked, up to 20,000 steps
-popgym-NoisyPositionOnlyCartPoleEasy-v0: *cartpole
-
-# untested. POPGym's other tasks take the default block.
+# checked, up to 20,000 steps. POPGym's other tasks take the default block.
 popgym-PositionOnlyCartPoleEasy-v0: *cartpole
 popgym-PositionOnlyCartPoleMedium-v0: *longer
 popgym-PositionOnlyCartPoleHard-v0: *longer
+popgym-NoisyPositionOnlyCartPoleEasy-v0: *cartpole
 popgym-NoisyPositionOnlyCartPoleMedium-v0: *longer
 popgym-NoisyPositionOnlyCartPoleHard-v0: *longer
 popgym-PositionOnlyPendulumEasy-v0: *longer-pendulum
