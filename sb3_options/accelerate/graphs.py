@@ -12,7 +12,7 @@ from torch import Tensor
 from sb3_options.accelerate.gradients import Trainable, optimized_parameters
 from sb3_options.accelerate.optimization import can_be_captured, optimizer_outline
 from sb3_options.accelerate.watch import ModuleWatch, is_ours, is_plain
-from sb3_options.support.nesting import flatten, map_leaves
+from sb3_options.support.nesting import copied, flatten
 
 #: The plain calls before a capture. They set up what a graph cannot: libraries' handles, the optimiser's state, compiled code.
 _WARM_UP = 4
@@ -20,10 +20,6 @@ _WARM_UP = 4
 _LIFETIME = 2048
 #: How many kinds of call are told apart, such as updates with and without the policy's loss.
 _KINDS = 16
-
-
-def _copied(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    return map_leaves(lambda leaf: leaf.clone(memory_format=th.contiguous_format) if th.is_tensor(leaf) else leaf, arguments)
 
 
 @contextmanager
@@ -47,7 +43,7 @@ class _Graph:
     """One call of a function, which has not run yet, and can be run on any arguments of the same shapes."""
 
     def __init__(self, policy: Trainable, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        arguments, self._graph = _copied(arguments), th.cuda.CUDAGraph()
+        arguments, self._graph = copied(arguments), th.cuda.CUDAGraph()
         self._slots = [leaf for leaf in flatten(arguments) if isinstance(leaf, Tensor)]
         self._parameters = optimized_parameters(policy)
         before = [parameter.grad for parameter in self._parameters]
@@ -110,7 +106,7 @@ class Graphs:
         if known < _WARM_UP:
             self._kinds[kind] = known + 1
             # Compiled code is made for one memory layout, which has to be the one that a capture will have.
-            return method(*_copied(arguments))
+            return method(*copied(arguments))
         graph = self._kinds[kind] = _Graph(self._policy, method, arguments)
         return graph.replay(leaves)
 

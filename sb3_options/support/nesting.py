@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch as th
+
 
 def map_leaves(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     """Apply ``function`` to the matching arrays of equally nested tuples and dicts. ``None`` stays as it is."""
@@ -12,6 +14,11 @@ def map_leaves(function: Callable[..., Any], first: Any, *others: Any) -> Any:
         mapped = (map_leaves(function, *leaves) for leaves in zip(first, *others, strict=True))
         return first._make(mapped) if hasattr(first, "_make") else tuple(mapped)
     return None if first is None else function(first, *others)
+
+
+def copied(value: Any) -> Any:
+    """With each tensor in contiguous memory of its own."""
+    return map_leaves(lambda leaf: leaf.clone(memory_format=th.contiguous_format) if th.is_tensor(leaf) else leaf, value)
 
 
 def flatten(value: Any) -> list[Any]:

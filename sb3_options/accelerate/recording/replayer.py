@@ -6,13 +6,12 @@ from typing import Any
 
 import torch as th
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
 from sb3_options.accelerate.recording.arena import block_of, touched
 from sb3_options.accelerate.recording.outline import outline
 from sb3_options.accelerate.recording.tape import NotReplayableError, Recorder, Tape
 from sb3_options.accelerate.watch import ModuleWatch, is_plain
-from sb3_options.support.nesting import flatten
+from sb3_options.support.nesting import copied, flatten
 
 #: How many like calls make it worth recording the first time, which costs about as much as they do.
 _PATIENCE = 16
@@ -40,7 +39,7 @@ class _Recording:
     """One call of a function, which has run and can be run again on other arguments of the same shapes."""
 
     def __init__(self, root: nn.Module, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        arguments = tree_map_only(Tensor, lambda leaf: leaf.clone(memory_format=th.contiguous_format), arguments)
+        arguments = copied(arguments)
         self._slots = [leaf.numpy() if isinstance(leaf, Tensor) else None for leaf in flatten(arguments)]
         with Recorder() as recorder:
             self.outputs = function(*arguments)
