@@ -18,10 +18,11 @@ import results_file
 import sb3_options
 
 STEPS, EPISODES = 1_000_000, 100
-BODIES = {"cheetah": "HalfCheetah-v5", "hopper": "Hopper-v5"}
+BODIES = {"cheetah": "HalfCheetah-v5", "hopper": "Hopper-v5", "humanoid": "Humanoid-v5", "standup": "HumanoidStandup-v5"}
 OPTION_METHODS = ("dac", "ahp", "ppoc", "mopg", "oc", "iopg")
 CASES = [
-    *(f"{body}/{agent}" for body in BODIES for agent in ("ppo", *OPTION_METHODS, "random")),
+    *(f"{body}/{agent}" for body in ("cheetah", "hopper") for agent in ("ppo", *OPTION_METHODS, "random")),
+    *(f"{body}/{agent}" for body in ("humanoid", "standup") for agent in ("ppo", "dac", "mopg", "random")),
     *(f"hopper/{agent}" for agent in ("oc-4-envs", "oc-quick-critic", "ppoc-scaled", "mopg-scaled")),
     *(f"hike/{agent}" for agent in ("dvrl", "dvrl-no-bound", "svqn", "random")),
 ]
