@@ -15,6 +15,11 @@ import zoo_plugin
 from learning import REPEAT, Case, score
 
 STEPS = 20_000
+DOOM, ATARI = "DoomHealthGather-v0", "KungFuMasterNoFrameskip-v4"
+#: The steps before the first update in the algorithms' own ``atari`` blocks, which a run gets on top.
+ATARI_WARM_UP = 20_000
+#: The algorithm and the file of the papers' settings.
+PAPERS = {"svqn-paper": ("svqn", "svqn-paper"), "drqn-paper": ("drqn", "baselines-paper")}
 LEVELS = ("Easy", "Medium", "Hard")
 ENVS = {
     "svqn": [
@@ -31,19 +36,21 @@ ENVS = {
         *(f"popgym-NoisyPositionOnlyCartPole{level}-v0" for level in LEVELS[1:]),
         *(f"popgym-{noise}PositionOnlyPendulum{level}-v0" for noise in ("", "Noisy") for level in LEVELS),
     ],
-    "vmoc": ["Acrobot-v1"],
-    "adrqn": ["CartPole-v1", "popgym-PositionOnlyCartPoleEasy-v0"],
-    "drqn": ["CartPole-v1", "CartPoleNoVel-v1", REPEAT],
-    "dsqn": ["CartPole-v1", "CartPoleNoVel-v1", REPEAT],
+    "vmoc": ["Acrobot-v1", "MiniGrid-MemoryS7-v0", ATARI],
+    "adrqn": ["CartPole-v1", "popgym-PositionOnlyCartPoleEasy-v0", DOOM, ATARI],
+    "drqn": ["CartPole-v1", "CartPoleNoVel-v1", REPEAT, ATARI],
+    "dsqn": ["CartPole-v1", "CartPoleNoVel-v1", REPEAT, DOOM, ATARI],
     "sac_lstm": ["PendulumNoVel-v1", "Pendulum-v1"],
+    **{name: [DOOM, ATARI] for name in PAPERS},
 }
 CASES = [f"{algo}/{env}" for algo, envs in ENVS.items() for env in envs]
 
 
 def run(name: str, seed: int) -> dict[str, Any]:
-    algo, env = name.split("/")
-    random = score(Case("random", env, 0), seed)["returns"]
-    return score(Case(algo, env, STEPS, through_zoo=True), seed) | {"random": random}
+    agent, env = name.split("/")
+    algo, config = PAPERS.get(agent, (agent, None))
+    steps = STEPS + ATARI_WARM_UP * (env == ATARI and config is None)
+    return score(Case(algo, env, steps, through_zoo=True, config=config), seed, beside_random=True)
 
 
 def print_table(rows: list[dict[str, Any]]) -> None:

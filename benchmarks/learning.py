@@ -39,6 +39,8 @@ class Case:
     reward_scale: float = 1.0
     arguments: dict[str, Any] = field(default_factory=dict)
     episodes: int = 20
+    #: A shipped file of settings, in the place of the algorithm's own.
+    config: str | None = None
 
 
 REPEAT = "popgym-RepeatPreviousEasy-v0"
@@ -85,6 +87,8 @@ def train(case: Case, seed: int, folder: str) -> tuple[Any, dict[str, Any]]:
         env = gym.wrappers.TransformReward(gym.make(case.env), lambda reward: case.reward_scale * float(reward))
         return algorithm("MultiInputPolicy", env, seed=seed, **case.arguments).learn(case.steps), {}
     options = f"--algo {case.algo} --env {case.env} -n {case.steps} --seed {seed} --num-threads 1 --eval-freq -1 --verbose 0"
+    if case.config:
+        options += f" -conf {case.config}"
     subprocess.run(
         [sys.executable, "-m", "rl_zoo3.train", *options.split(), "-f", folder], check=True, stdout=subprocess.DEVNULL
     )
@@ -92,16 +96,24 @@ def train(case: Case, seed: int, folder: str) -> tuple[Any, dict[str, Any]]:
     return algorithm.load(f"{run}.zip"), rl_zoo3.get_saved_hyperparams(str(run))[0]
 
 
-def score(case: Case, seed: int) -> dict[str, Any]:
-    start = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder:
-        model, hyperparams = train(case, seed, folder)
-    seconds = round(time.perf_counter() - start)
+def returns_of(model: Any, case: Case, seed: int, hyperparams: dict[str, Any]) -> list[float]:
     env = rl_zoo3.create_test_env(case.env, seed=10_000 + seed, should_render=False, hyperparams=hyperparams)
     set_random_seed(seed)
     returns, _ = evaluate_policy(model, env, case.episodes, return_episode_rewards=True)
     env.close()
-    return {"steps": case.steps, "seconds": seconds, "returns": np.round(returns, 3).tolist()}
+    return np.round(returns, 3).tolist()
+
+
+def score(case: Case, seed: int, beside_random: bool = False) -> dict[str, Any]:
+    start = time.perf_counter()
+    with tempfile.TemporaryDirectory() as folder:
+        model, hyperparams = train(case, seed, folder)
+    seconds = round(time.perf_counter() - start)
+    row = {"steps": case.steps, "seconds": seconds, "returns": returns_of(model, case, seed, hyperparams)}
+    if beside_random:
+        # Random actions get the block's wrappers too, since one may repeat each action.
+        row["random"] = returns_of(RandomAgent(case.env, seed), case, seed, hyperparams)
+    return row
 
 
 def print_table(rows: list[dict[str, Any]]) -> None:
