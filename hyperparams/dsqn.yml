@@ -29,7 +29,7 @@ atari:
   policy_kwargs: dict(hidden_size=192, net_arch=[256])
 
 # untested
-DoomDefendCenter-v0: &doom
+DoomHealthGather-v0: &doom
   policy: MultiInputPolicy
   n_timesteps: 300_000
   buffer_size: 300_000
@@ -39,9 +39,5 @@ DoomDefendCenter-v0: &doom
   sequence_length: 8
   n_steps: 3
   policy_kwargs: dict(hidden_size=192, net_arch=[128])
-
-# untested
-DoomHealthGather-v0: *doom
-
-# untested
 DoomHealthGatherPoison-v0: *doom
+DoomDefendCenter-v0: *doom

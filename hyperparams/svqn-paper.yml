@@ -1,7 +1,7 @@
 # The SVQN paper's settings, read literally: python -m rl_zoo3.train --algo svqn -conf svqn-paper --env DoomHealthGather-v0
 # The paper gives no network sizes, batch size or buffer size. docs/svqn.md lists what still differs.
 
-# untested
+# untested. The ViZDoom tasks take this block.
 default: &paper
   policy: MultiInputPolicy
   env_wrapper:
@@ -20,11 +20,6 @@ default: &paper
   prediction_coef: 0.0
   balance_losses: false
   policy_kwargs: dict(hidden_size=256, latent_dim=64, q_input="latent", n_critics=1, layer_norm=False, net_arch=[256])
-
-# untested
-DoomHealthGather-v0: *paper
-DoomHealthGatherPoison-v0: *paper
-DoomDefendCenter-v0: *paper
 
 # untested. The paper says 10M steps in Section 5.2 and 1M in Appendix E, and otherwise follows DQN.
 FlickeringPong-v0: &flickering
