@@ -65,6 +65,7 @@ CASES = {
     "dsqn-cue": Case("dsqn", "CueRecall-v0", 8_000, arguments={"sequence_length": 5}, episodes=400),
     "svqn-doom": Case("svqn", "DoomDefendCenter-v0", 20_000, through_zoo=True),
     "random-doom": Case("random", "DoomDefendCenter-v0", 0),
+    "random-doom-poison": Case("random", "DoomHealthGatherPoison-v0", 0),
 }
 
 
