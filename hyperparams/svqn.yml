@@ -99,7 +99,7 @@ atari:
   n_steps: 3
   policy_kwargs: dict(hidden_size=192, net_arch=[256])
 
-# untested
+# checked, up to 150,000 steps
 DoomDefendCenter-v0: &doom
   policy: MultiInputPolicy
   n_timesteps: 300_000
@@ -111,11 +111,7 @@ DoomDefendCenter-v0: &doom
   n_steps: 3
   frame_dropout: 0.9
   policy_kwargs: dict(hidden_size=192, net_arch=[128])
-
-# checked
 DoomHealthGather-v0: *doom
-
-# untested
 DoomHealthGatherPoison-v0: *doom
 
 # checked. Needs the "minigrid" extra. Four of the seven actions do nothing, and soak up the soft policy's entropy.
