@@ -21,22 +21,13 @@ default: &paper
   balance_losses: false
   policy_kwargs: dict(hidden_size=256, latent_dim=64, q_input="latent", n_critics=1, layer_norm=False, net_arch=[256])
 
-# untested. The paper says 10M steps in Section 5.2 and 1M in Appendix E, and otherwise follows DQN.
-FlickeringPong-v0: &flickering
+# untested. The Flickering games take this block too, with AtariWrapper's reward clipping alone.
+# The paper says 10M steps in Section 5.2 and 1M in Appendix E, and otherwise follows DQN.
+atari:
   <<: *paper
   env_wrapper:
-    - stable_baselines3.common.atari_wrappers.ClipRewardEnv
+    - stable_baselines3.common.atari_wrappers.AtariWrapper
     - sb3_options.envs.PreviousRewardObservation
   n_timesteps: 10_000_000
   buffer_size: 1_000_000
   gamma: 0.99
-FlickeringChopperCommand-v0: *flickering
-FlickeringDoubleDunk-v0: *flickering
-FlickeringAsteroids-v0: *flickering
-
-# untested
-atari:
-  <<: *flickering
-  env_wrapper:
-    - stable_baselines3.common.atari_wrappers.AtariWrapper
-    - sb3_options.envs.PreviousRewardObservation

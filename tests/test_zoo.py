@@ -72,6 +72,15 @@ def test_the_papers_tasks_train_save_and_play_back(algo, env, options, zoo):
     assert set(os.listdir()) - {"MUJOCO_LOG.TXT"} == {"logs"}
 
 
+def test_a_flickering_game_takes_the_atari_block_and_keeps_its_other_wrappers(zoo):
+    env = "FlickeringPong-v0"
+    zoo("train", f"--algo svqn --env {env} -conf svqn-paper --eval-freq -1 {QUICK}")
+    assert rl_zoo3.get_saved_hyperparams(f"logs/svqn/{env}_1/{env}")[0]["env_wrapper"] == [
+        "stable_baselines3.common.atari_wrappers.ClipRewardEnv",
+        "sb3_options.envs.PreviousRewardObservation",
+    ]
+
+
 def test_videos_and_plots(zoo):
     zoo("train", f"--algo svqn --env Masked-v0 --eval-freq 20 {QUICK} --eval-episodes 2")
     zoo("record_video", "--algo svqn --env Masked-v0 -f logs --no-render -n 40")

@@ -19,6 +19,7 @@ _HERE = Path(__file__).parent
 #: A wheel holds the files inside this package; a checkout, beside it.
 FOLDER = _HERE / "hyperparams" if (_HERE / "hyperparams").is_dir() else _HERE.parent / "hyperparams"
 _ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
+_CLIP_REWARD = "stable_baselines3.common.atari_wrappers.ClipRewardEnv"
 
 
 def default_config(algo: str, config: str) -> str:
@@ -97,6 +98,7 @@ def is_flickering(env_id: str) -> bool:
 def fit_atari_block(hyperparams: dict[str, Any]) -> None:
     """Adapt any algorithm's ``atari`` block to our flickering games, which have skipped and resized frames already."""
     wrappers = hyperparams.get("env_wrapper")
-    if wrappers in (_ATARI_WRAPPER, [_ATARI_WRAPPER]):
+    wrappers = wrappers if isinstance(wrappers, list) else [wrappers]
+    if _ATARI_WRAPPER in wrappers:
         print("The env preprocesses its own frames, so only AtariWrapper's reward clipping is applied.")
-        hyperparams["env_wrapper"] = ["stable_baselines3.common.atari_wrappers.ClipRewardEnv"]
+        hyperparams["env_wrapper"] = [_CLIP_REWARD if wrapper == _ATARI_WRAPPER else wrapper for wrapper in wrappers]
