@@ -98,7 +98,8 @@ def train(case: Case, seed: int, folder: str) -> tuple[Any, dict[str, Any]]:
 
 
 def returns_of(model: Any, case: Case, seed: int, hyperparams: dict[str, Any]) -> list[float]:
-    env = rl_zoo3.create_test_env(case.env, seed=10_000 + seed, should_render=False, hyperparams=hyperparams)
+    # The zoo deletes the wrappers from the dict that it gets.
+    env = rl_zoo3.create_test_env(case.env, seed=10_000 + seed, should_render=False, hyperparams=dict(hyperparams))
     set_random_seed(seed)
     returns, _ = evaluate_policy(model, env, case.episodes, return_episode_rewards=True)
     env.close()
