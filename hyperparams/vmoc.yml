@@ -72,12 +72,12 @@ HalfCheetah-v5: *default
 Hopper-v5: *default
 Walker2d-v5: *default
 Ant-v5: *default
-Humanoid-v5: *default
 Reacher-v5: *default
 InvertedPendulum-v5: *default
 InvertedDoublePendulum-v5: *default
 
 # checked
+Humanoid-v5: *default
 HumanoidStandup-v5: *default
 
 # checked, up to 100,000 steps. A stroke pays off late, which is why the zoo's SAC has this discount too.
