@@ -35,6 +35,7 @@ ENVS = {
         *(f"popgym-PositionOnlyCartPole{level}-v0" for level in LEVELS),
         *(f"popgym-NoisyPositionOnlyCartPole{level}-v0" for level in LEVELS[1:]),
         *(f"popgym-{noise}PositionOnlyPendulum{level}-v0" for noise in ("", "Noisy") for level in LEVELS),
+        ATARI,
     ],
     "vmoc": ["Acrobot-v1", "MiniGrid-MemoryS7-v0", ATARI],
     "adrqn": ["CartPole-v1", "popgym-PositionOnlyCartPoleEasy-v0", DOOM, ATARI],

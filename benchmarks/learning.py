@@ -79,14 +79,14 @@ class RandomAgent:
         return np.array([self.space.sample()]), None
 
 
-def train(case: Case, seed: int, folder: str) -> tuple[Any, dict[str, Any]]:
-    """The trained model, and the zoo's record of its wrappers."""
+def train(case: Case, seed: int, folder: str) -> tuple[Any, Path | None]:
+    """The trained model, and the folder in which the zoo has recorded its wrappers."""
     if case.algo == "random":
-        return RandomAgent(case.env, seed), {}
+        return RandomAgent(case.env, seed), None
     algorithm: Any = rl_zoo3.ALGOS[case.algo]
     if not case.through_zoo:
         env = gym.wrappers.TransformReward(gym.make(case.env), lambda reward: case.reward_scale * float(reward))
-        return algorithm("MultiInputPolicy", env, seed=seed, **case.arguments).learn(case.steps), {}
+        return algorithm("MultiInputPolicy", env, seed=seed, **case.arguments).learn(case.steps), None
     options = f"--algo {case.algo} --env {case.env} -n {case.steps} --seed {seed} --num-threads 1 --eval-freq -1 --verbose 0"
     if case.config:
         options += f" -conf {case.config}"
@@ -94,12 +94,15 @@ def train(case: Case, seed: int, folder: str) -> tuple[Any, dict[str, Any]]:
         [sys.executable, "-m", "rl_zoo3.train", *options.split(), "-f", folder], check=True, stdout=subprocess.DEVNULL
     )
     run = Path(folder) / case.algo / f"{case.env}_1" / case.env
-    return algorithm.load(f"{run}.zip"), rl_zoo3.get_saved_hyperparams(str(run))[0]
+    return algorithm.load(f"{run}.zip"), run
 
 
-def returns_of(model: Any, case: Case, seed: int, hyperparams: dict[str, Any]) -> list[float]:
-    # The zoo deletes the wrappers from the dict that it gets.
-    env = rl_zoo3.create_test_env(case.env, seed=10_000 + seed, should_render=False, hyperparams=dict(hyperparams))
+def returns_of(model: Any, case: Case, seed: int, records: Path | None) -> list[float]:
+    # The zoo deletes the wrappers from the dict that it gets, and stacks frames only when it has the folder too.
+    hyperparams, statistics = rl_zoo3.get_saved_hyperparams(str(records), test_mode=True) if records else ({}, None)
+    env = rl_zoo3.create_test_env(
+        case.env, stats_path=statistics, seed=10_000 + seed, should_render=False, hyperparams=hyperparams
+    )
     set_random_seed(seed)
     returns, _ = evaluate_policy(model, env, case.episodes, return_episode_rewards=True)
     env.close()
@@ -109,12 +112,12 @@ def returns_of(model: Any, case: Case, seed: int, hyperparams: dict[str, Any]) -
 def score(case: Case, seed: int, beside_random: bool = False) -> dict[str, Any]:
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
-        model, hyperparams = train(case, seed, folder)
-    seconds = round(time.perf_counter() - start)
-    row = {"steps": case.steps, "seconds": seconds, "returns": returns_of(model, case, seed, hyperparams)}
-    if beside_random:
-        # Random actions get the block's wrappers too, since one may repeat each action.
-        row["random"] = returns_of(RandomAgent(case.env, seed), case, seed, hyperparams)
+        model, records = train(case, seed, folder)
+        seconds = round(time.perf_counter() - start)
+        row = {"steps": case.steps, "seconds": seconds, "returns": returns_of(model, case, seed, records)}
+        if beside_random:
+            # Random actions get the block's wrappers too, since one may repeat each action.
+            row["random"] = returns_of(RandomAgent(case.env, seed), case, seed, records)
     return row
 
 

@@ -1,5 +1,5 @@
 # ADRQN's settings for rl-zoo3. What a block leaves out is the constructor's default.
-# "checked": a run in docs/results.md used the block. "untested": it runs, but how well it learns is not known.
+# "checked": a run in docs/results.md used the block.
 
 # checked on popgym-RepeatPreviousEasy-v0, up to 20,000 steps. MultiInputPolicy takes any observation space.
 default:
@@ -16,7 +16,8 @@ CartPoleNoVel-v1: *cartpole
 popgym-PositionOnlyCartPoleEasy-v0: *cartpole
 popgym-NoisyPositionOnlyCartPoleEasy-v0: *cartpole
 
-# untested. The Flickering games take this block too, with AtariWrapper's reward clipping alone.
+# checked on KungFuMaster, up to 40,000 steps.
+# The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 atari:
   policy: CnnPolicy
   env_wrapper:
@@ -30,7 +31,7 @@ atari:
   n_steps: 3
   policy_kwargs: dict(hidden_size=192, net_arch=[256])
 
-# untested
+# checked on DoomHealthGather-v0, up to 20,000 steps
 DoomHealthGather-v0: &doom
   policy: MultiInputPolicy
   n_timesteps: 300_000

@@ -1,6 +1,6 @@
 # DSQN, DRQN and ADRQN with the settings of svqn-paper.yml: python -m rl_zoo3.train --algo drqn -conf baselines-paper
 
-# untested
+# checked with DRQN on DoomHealthGather-v0, up to 20,000 steps
 default: &paper
   policy: MultiInputPolicy
   n_timesteps: 300_000
@@ -13,7 +13,7 @@ default: &paper
   balance_losses: false
   policy_kwargs: dict(hidden_size=256, n_critics=1, layer_norm=False, net_arch=[256])
 
-# untested
+# checked with DRQN on KungFuMaster, up to 20,000 steps, by when it is no better than random actions.
 atari:
   <<: *paper
   env_wrapper:

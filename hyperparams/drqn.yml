@@ -1,5 +1,5 @@
 # DRQN's settings for rl-zoo3. What a block leaves out is the constructor's default.
-# "checked": a run in docs/results.md used the block. "untested": it runs, but how well it learns is not known.
+# "checked": a run in docs/results.md used the block.
 
 # checked on popgym-RepeatPreviousEasy-v0, up to 20,000 steps. MultiInputPolicy takes any observation space.
 default:
@@ -14,7 +14,8 @@ CartPole-v1: &cartpole
   n_steps: 3
 CartPoleNoVel-v1: *cartpole
 
-# untested. The Flickering games take this block too, with AtariWrapper's reward clipping alone.
+# checked on KungFuMaster, up to 40,000 steps, by when it is no better than random actions.
+# The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 atari:
   policy: CnnPolicy
   env_wrapper:

@@ -1,7 +1,8 @@
 # The SVQN paper's settings, read literally: python -m rl_zoo3.train --algo svqn -conf svqn-paper --env DoomHealthGather-v0
 # The paper gives no network sizes, batch size or buffer size. docs/svqn.md lists what still differs.
 
-# untested. The ViZDoom tasks take this block.
+# checked on DoomHealthGather-v0, up to 20,000 steps, by when it is no better than random actions.
+# The ViZDoom tasks take this block.
 default: &paper
   policy: MultiInputPolicy
   env_wrapper:
@@ -21,7 +22,8 @@ default: &paper
   balance_losses: false
   policy_kwargs: dict(hidden_size=256, latent_dim=64, q_input="latent", n_critics=1, layer_norm=False, net_arch=[256])
 
-# untested. The Flickering games take this block too, with AtariWrapper's reward clipping alone.
+# checked on KungFuMaster, up to 20,000 steps, by when it is no better than random actions.
+# The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 # The paper says 10M steps in Section 5.2 and 1M in Appendix E, and otherwise follows DQN.
 atari:
   <<: *paper

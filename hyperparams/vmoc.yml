@@ -55,7 +55,7 @@ PendulumNoVel-v1:
   sequence_length: 8
   policy_kwargs: dict(rnn_type="gru")
 
-# untested. Needs the "minigrid" extra.
+# checked, up to 20,000 steps, by when it is no better than random actions. Needs the "minigrid" extra.
 MiniGrid-MemoryS7-v0:
   policy: MlpOptionPolicy
   env_wrapper:

@@ -1,10 +1,17 @@
 """How the learning benchmarks score an agent."""
 
-from learning import Case, RandomAgent, returns_of
+import yaml
+
+import zoo_plugin
+from learning import Case, score
 
 
-def test_every_agent_of_a_case_is_scored_with_its_wrappers():
-    case = Case("random", "CartPole-v1", 0, episodes=3)
-    hyperparams = {"env_wrapper": [{"gymnasium.wrappers.StickyAction": {"repeat_action_probability": 0.9}}]}
-    first, second, bare = (returns_of(RandomAgent(case.env, 0), case, 0, block) for block in (hyperparams, hyperparams, {}))
-    assert first == second != bare
+def test_the_agent_and_random_actions_are_scored_with_the_block_s_wrappers(tmp_path):
+    zoo_plugin.register()
+    # The agent refuses frames that are not stacked. One action, held, topples the pole in 8 to 11 steps.
+    held = {"gymnasium.wrappers.MaxAndSkipObservation": {"skip": 50}}
+    block = {"policy": "MlpPolicy", "frame_stack": 3, "env_wrapper": [held]}
+    (tmp_path / "block.yml").write_text(yaml.safe_dump({"default": block}))
+    case = Case("vmoc", "CartPole-v1", 10, through_zoo=True, config=str(tmp_path / "block.yml"))
+    row = score(case, 0, beside_random=True)
+    assert all(8 <= value <= 11 for value in row["returns"] + row["random"])
