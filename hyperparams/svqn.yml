@@ -1,5 +1,5 @@
 # SVQN's settings for rl-zoo3. What a block leaves out is the constructor's default.
-# "checked": a run in docs/results.md used the block. "untested": it runs, but how well it learns is not known.
+# "checked": a run in docs/results.md used the block.
 
 # checked on popgym-RepeatPreviousEasy-v0, up to 20,000 steps. MultiInputPolicy takes any observation space.
 default: &default
@@ -85,7 +85,8 @@ HalfCheetahNoVel-v0: &body
 HopperNoVel-v0: *body
 Walker2dNoVel-v0: *body
 
-# untested. The Flickering games take this block too, with AtariWrapper's reward clipping alone.
+# checked on KungFuMaster, up to 40,000 steps, by when it is no better than random actions.
+# The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 atari:
   policy: CnnPolicy
   env_wrapper:

@@ -1,6 +1,5 @@
 # VMOC's settings for rl-zoo3. What a block leaves out is the constructor's default.
 # "tuned": from an Optuna study. "checked": a run in docs/results.md or docs/speed.md used the block.
-# "untested": it runs, but how well it learns is not known.
 
 # checked on the tasks below that share it. MultiInputOptionPolicy takes any observation space.
 default: &default
@@ -85,7 +84,7 @@ Swimmer-v5:
   <<: *default
   gamma: 0.999
 
-# untested
+# checked on KungFuMaster, up to 40,000 steps, by when it is no better than random actions.
 atari:
   policy: CnnOptionPolicy
   env_wrapper:
