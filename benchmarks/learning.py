@@ -24,6 +24,7 @@ from stable_baselines3.common.utils import set_random_seed
 import cue_recall  # noqa: F401
 import results_file
 import zoo_plugin
+from zoo_plugin.runs import SavedRun
 
 RESULTS = results_file.FOLDER / "learning.jsonl"
 
@@ -79,8 +80,8 @@ class RandomAgent:
         return np.array([self.space.sample()]), None
 
 
-def train(case: Case, seed: int, folder: str) -> tuple[Any, Path | None]:
-    """The trained model, and the folder in which the zoo has recorded its wrappers."""
+def train(case: Case, seed: int, folder: str) -> tuple[Any, SavedRun | None]:
+    """The trained model, and the zoo's run if there is one."""
     if case.algo == "random":
         return RandomAgent(case.env, seed), None
     algorithm: Any = rl_zoo3.ALGOS[case.algo]
@@ -93,16 +94,16 @@ def train(case: Case, seed: int, folder: str) -> tuple[Any, Path | None]:
     subprocess.run(
         [sys.executable, "-m", "rl_zoo3.train", *options.split(), "-f", folder], check=True, stdout=subprocess.DEVNULL
     )
-    run = Path(folder) / case.algo / f"{case.env}_1" / case.env
-    return algorithm.load(f"{run}.zip"), run
+    run = SavedRun(Path(folder) / case.algo / f"{case.env}_1")
+    return run.load_model("auto"), run
 
 
-def returns_of(model: Any, case: Case, seed: int, records: Path | None) -> list[float]:
-    # The zoo deletes the wrappers from the dict that it gets, and stacks frames only when it has the folder too.
-    hyperparams, statistics = rl_zoo3.get_saved_hyperparams(str(records), test_mode=True) if records else ({}, None)
-    env = rl_zoo3.create_test_env(
-        case.env, stats_path=statistics, seed=10_000 + seed, should_render=False, hyperparams=hyperparams
-    )
+def returns_of(model: Any, case: Case, seed: int, run: SavedRun | None) -> list[float]:
+    env_seed = 10_000 + seed
+    if run is None:
+        env = rl_zoo3.create_test_env(case.env, seed=env_seed, should_render=False, hyperparams={})
+    else:
+        env = run.make_env(env_seed)
     set_random_seed(seed)
     returns, _ = evaluate_policy(model, env, case.episodes, return_episode_rewards=True)
     env.close()
@@ -112,12 +113,12 @@ def returns_of(model: Any, case: Case, seed: int, records: Path | None) -> list[
 def score(case: Case, seed: int, beside_random: bool = False) -> dict[str, Any]:
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
-        model, records = train(case, seed, folder)
+        model, run = train(case, seed, folder)
         seconds = round(time.perf_counter() - start)
-        row = {"steps": case.steps, "seconds": seconds, "returns": returns_of(model, case, seed, records)}
+        row = {"steps": case.steps, "seconds": seconds, "returns": returns_of(model, case, seed, run)}
         if beside_random:
             # Random actions get the block's wrappers too, since one may repeat each action.
-            row["random"] = returns_of(RandomAgent(case.env, seed), case, seed, records)
+            row["random"] = returns_of(RandomAgent(case.env, seed), case, seed, run)
     return row
 
 
