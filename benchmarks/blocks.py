@@ -19,7 +19,12 @@ DOOM, ATARI = "DoomHealthGather-v0", "KungFuMasterNoFrameskip-v4"
 #: The steps before the first update in the algorithms' own ``atari`` blocks, which a run gets on top.
 ATARI_WARM_UP = 20_000
 #: The algorithm and the file of the papers' settings.
-PAPERS = {"svqn-paper": ("svqn", "svqn-paper"), "drqn-paper": ("drqn", "baselines-paper")}
+PAPERS = {
+    "svqn-paper": ("svqn", "svqn-paper"),
+    "drqn-paper": ("drqn", "baselines-paper"),
+    "dqn-paper": ("dqn", "dqn-paper"),
+    "dvrl-paper": ("dvrl", "dvrl-paper"),
+}
 LEVELS = ("Easy", "Medium", "Hard")
 ENVS = {
     "svqn": [
@@ -42,7 +47,10 @@ ENVS = {
     "drqn": ["CartPole-v1", "CartPoleNoVel-v1", REPEAT, ATARI],
     "dsqn": ["CartPole-v1", "CartPoleNoVel-v1", REPEAT, DOOM, ATARI],
     "sac_lstm": ["PendulumNoVel-v1", "Pendulum-v1"],
-    **{name: [DOOM, ATARI] for name in PAPERS},
+    "svqn-paper": [DOOM, ATARI],
+    "drqn-paper": [DOOM, ATARI],
+    "dqn-paper": [ATARI],
+    "dvrl-paper": ["MountainHike-v0", DOOM, ATARI],
 }
 CASES = [f"{algo}/{env}" for algo, envs in ENVS.items() for env in envs]
 

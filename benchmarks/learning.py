@@ -42,6 +42,8 @@ class Case:
     episodes: int = 20
     #: A shipped file of settings, in the place of the algorithm's own.
     config: str | None = None
+    #: Score deterministic actions even on Atari and MiniGrid, where the zoo samples them.
+    always_deterministic: bool = False
 
 
 REPEAT = "popgym-RepeatPreviousEasy-v0"
@@ -55,7 +57,7 @@ CASES = {
     "svqn-repeat-x100": Case("svqn", REPEAT, 20_000, reward_scale=100),
     "svqn-repeat-x0.01": Case("svqn", REPEAT, 20_000, reward_scale=0.01),
     "svqn-repeat-medium": Case("svqn", "popgym-RepeatPreviousMedium-v0", 40_000, through_zoo=True),
-    "svqn-minigrid": Case("svqn", "MiniGrid-MemoryS7-v0", 120_000, through_zoo=True, episodes=100),
+    "svqn-minigrid": Case("svqn", "MiniGrid-MemoryS7-v0", 120_000, through_zoo=True, episodes=100, always_deterministic=True),
     "svqn-cartpole": Case("svqn", "CartPole-v1", 50_000, through_zoo=True),
     "svqn-cartpole-novel": Case("svqn", "CartPoleNoVel-v1", 50_000, through_zoo=True),
     "svqn-pendulum-novel": Case("svqn", "PendulumNoVel-v1", 30_000, through_zoo=True),
@@ -105,7 +107,8 @@ def returns_of(model: Any, case: Case, seed: int, run: SavedRun | None) -> list[
     else:
         env = run.make_env(env_seed)
     set_random_seed(seed)
-    returns, _ = evaluate_policy(model, env, case.episodes, return_episode_rewards=True)
+    deterministic = case.always_deterministic or run is None or run.deterministic
+    returns, _ = evaluate_policy(model, env, case.episodes, deterministic, return_episode_rewards=True)
     env.close()
     return np.round(returns, 3).tolist()
 
