@@ -11,7 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import nn
 
-from helpers import BOTH, BOX, Counter, Masked, Sampled, randomize, small, weights
+from helpers import BOTH, BOX, IMAGE, Counter, Masked, Sampled, randomize, small, weights
 from sb3_options import DRQN, DSQN, SVQN, VMOC, RecurrentSAC
 from sb3_options.accelerate.recording import Replayer, replayer
 
@@ -28,6 +28,7 @@ CASES = {
     "vmoc-frozen": (VMOC, Counter, {"freeze_options": True}),
     "svqn": (SVQN, lambda: Sampled(PARTS), {"burn_in": 2, "n_steps": 2}),
     "svqn-changes": (SVQN, lambda: Sampled(PARTS, BOX), {"burn_in": 2, "policy_kwargs": {"use_changes": True}}),
+    "dsqn-background": (DSQN, lambda: Sampled(IMAGE), {"policy": "MlpPolicy", "policy_kwargs": {"subtract_background": True}}),
     "svqn-box-lstm": (SVQN, lambda: Counter(action_space=BOX), {"policy_kwargs": {"rnn_type": "lstm"}}),
     "svqn-masks": (SVQN, Masked, {"balance_losses": False, "policy_kwargs": {"activation_fn": nn.Tanh}}),
     "dsqn": (DSQN, Counter, {}),

@@ -92,6 +92,11 @@ class ActingAlgorithm(ConfiguredAlgorithm):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         env = self._need_env().unwrapped
+        if self.policy.subtract_background and not self._normalizes_observations():
+            raise ValueError(
+                "subtract_background=True needs the policy's own statistics, which stand still while a VecNormalize "
+                "normalises observations. Give VecNormalize norm_obs=False; the policy then standardises vectors itself."
+            )
         # A stopped run, or an evaluation on this env, has stepped it past _last_obs, so they too need SB3 to reset it.
         moved_on = self._pending_state is not None or env in evaluated_envs
         evaluated_envs.discard(env)

@@ -9,6 +9,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_device
@@ -48,6 +49,8 @@ class StatefulPolicy(BasePolicy):
     :param normalize_images: Divide images by 255.
     :param normalize_observations: Standardise ``Box`` observations other than images by running statistics.
         These are left as they are while a ``VecNormalize`` normalises observations.
+    :param subtract_background: Subtract the running mean image, and scale up what is left. It is for small things on a
+        still scene. A channel that is all zero counts as a missing frame, and stays zero.
     :param privileged_keys: Keys of a ``Dict`` observation that only the critics see. The policy acts without them.
     :param layer_norm: Use LayerNorm in the critics' first hidden layer.
     :param n_critics: The number of twins in each critic.
@@ -78,6 +81,7 @@ class StatefulPolicy(BasePolicy):
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
         privileged_keys: list[str] | None = None,
+        subtract_background: bool = False,
     ) -> None:
         check_spaces(observation_space, action_space)
         if th.get_default_dtype() != th.float32:
@@ -115,12 +119,16 @@ class StatefulPolicy(BasePolicy):
         self.layout, self.acting_layout = ObservationLayout(observation_space), layout
         self.head, self.activation_fn, self.privileged_keys = make_head(action_space), activation_fn, privileged_keys
         self.normalize_observations = checks.flag("normalize_observations", normalize_observations)
+        self.subtract_background = checks.flag("subtract_background", subtract_background)
+        if self.subtract_background and not any(map(is_image_space, self.layout.parts.values())):
+            raise ValueError(f"subtract_background=True needs uint8 images, and {observation_space} has none. Leave it out.")
         self.layer_norm = checks.flag("layer_norm", layer_norm)
         self.n_critics = checks.whole(1, 100)("n_critics", n_critics)
         extractor = (features_extractor_class, self.features_extractor_kwargs)
-        self.encoder = Encoder(layout, *extractor, self.normalize_images, self.normalize_observations)
+        preprocessing = (self.normalize_images, self.normalize_observations, self.subtract_background)
+        self.encoder = Encoder(layout, *extractor, *preprocessing)
         if hidden is not None:
-            self.encoder.add_privileged(ObservationLayout(hidden), self.normalize_images, self.normalize_observations)
+            self.encoder.add_privileged(ObservationLayout(hidden), *preprocessing)
         self.belief = None
         self._build_parts()
         self.optimizer = make_optimizer(self, optimizer_class, self.optimizer_kwargs, lr_schedule(1))

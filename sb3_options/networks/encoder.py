@@ -48,22 +48,25 @@ class Encoder(nn.Module):
         extractor_kwargs: dict[str, Any],
         normalize_images: bool,
         normalize_observations: bool,
+        subtract_background: bool = False,
     ) -> None:
         super().__init__()
         self.space, self._extractor_kwargs = layout.extractor_space(), extractor_kwargs
         nature_cnn = extractor_class in _NATURE_EXTRACTORS
         if nature_cnn:
             _check_images(self.space, extractor_class, normalize_images)
-        self.preprocessor = Preprocessor(layout, normalize_images, normalize_observations, channels_last=nature_cnn)
+        self.preprocessor = Preprocessor(layout, normalize_images, normalize_observations, nature_cnn, subtract_background)
         self.features_extractor = extractor_class(self.space, **extractor_kwargs)
         self.size = self.features_extractor.features_dim
         self.has_convolutions = any(isinstance(layer, nn.Conv2d) for layer in self.features_extractor.modules())
         self.privileged: Encoder | None = None
         self.privileged_size = 0
 
-    def add_privileged(self, layout: ObservationLayout, normalize_images: bool, normalize_observations: bool) -> None:
+    def add_privileged(
+        self, layout: ObservationLayout, normalize_images: bool, normalize_observations: bool, subtract_background: bool
+    ) -> None:
         """Give the critics an encoder for the parts of the observation that only they see."""
-        self.privileged = Encoder(layout, CombinedExtractor, {}, normalize_images, normalize_observations)
+        self.privileged = Encoder(layout, CombinedExtractor, {}, normalize_images, normalize_observations, subtract_background)
         self.privileged_size = self.privileged.size
 
     def for_critics(self, features: Tensor, observations: TensorObservation) -> Tensor:

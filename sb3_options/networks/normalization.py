@@ -151,6 +151,38 @@ class ToChannelsLast(ToFloat):
         return values.to(th.float32, copy=True, memory_format=th.channels_last).mul_(self.factor)
 
 
+class SubtractBackground(Standardize):
+    """Images less their running mean, in units of one deviation that all pixels share, clipped at ten.
+
+    A few moving pixels on a bright, still scene then make up the whole input. Otherwise the scene swamps their
+    gradient, and can switch off every unit of a convolution before any has found them.
+    A channel that is 0 throughout is a missing frame: it stays 0, and is left out of the statistics.
+    """
+
+    def __init__(self, shape: tuple[int, ...], to_float: ToFloat) -> None:
+        super().__init__(())
+        self.center, self.to_float = RunningMean(shape), to_float
+
+    def forward(self, values: Tensor) -> Tensor:
+        scale = self.inverse_std * self._shown(values)
+        return ((self.to_float(values) - self.center.mean) * scale).clamp(-self.bound, self.bound)
+
+    def update(self, values: Tensor, mask: Tensor | None, weight: int) -> None:
+        shares = self._shown(values) if mask is None else self._shown(values) * mask[:, None, None, None]
+        frames = values.float() * self.to_float.factor
+        # With nothing shown these are 0 / 0, which the running means pass over.
+        center = self.center.update((frames * shares).sum(0) / shares.sum(0), weight)
+        squares = (frames - center).square().mean((2, 3), keepdim=True)
+        variance = self.variance.update((squares * shares).sum() / shares.sum(), weight)
+        # A scene that has hardly moved yet is not blown up beyond one grey level.
+        self.inverse_std.copy_(variance.sqrt().clamp(min=self.to_float.factor).reciprocal())
+        self.bound.fill_(10.0)
+
+    @staticmethod
+    def _shown(values: Tensor) -> Tensor:
+        return (values.amax((2, 3), keepdim=True) > 0).float()
+
+
 def _with_feature_axis(values: Tensor) -> Tensor:
     return values.unsqueeze(1) if values.dim() == 1 else values
 
@@ -162,7 +194,12 @@ class Preprocessor(nn.Module):
     """
 
     def __init__(
-        self, layout: ObservationLayout, normalize_images: bool, normalize_observations: bool, channels_last: bool = False
+        self,
+        layout: ObservationLayout,
+        normalize_images: bool,
+        normalize_observations: bool,
+        channels_last: bool = False,
+        subtract_background: bool = False,
     ) -> None:
         super().__init__()
         self.keys = list(layout.parts)
@@ -171,7 +208,8 @@ class Preprocessor(nn.Module):
             if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
                 self.steps.append(OneHot(space))
             elif is_image_space(space):
-                self.steps.append((ToChannelsLast if channels_last else ToFloat)(1 / 255 if normalize_images else 1.0))
+                to_float = (ToChannelsLast if channels_last else ToFloat)(1 / 255 if normalize_images else 1.0)
+                self.steps.append(SubtractBackground(layout.shapes[key], to_float) if subtract_background else to_float)
             elif normalize_observations and key in layout.vector_sizes:
                 self.steps.append(Standardize(layout.shapes[key]))
             else:
@@ -180,7 +218,7 @@ class Preprocessor(nn.Module):
     def damp_spikes(self) -> None:
         """Standardise by :class:`StandardizeSpikes`. Call it before any update."""
         for index, step in enumerate(self.steps):
-            if isinstance(step, Standardize):
+            if type(step) is Standardize:
                 self.steps[index] = StandardizeSpikes(step.inverse_std.shape)
 
     def forward(self, observations: TensorObservation) -> TensorObservation:

@@ -57,7 +57,7 @@ def _copy_weights(policy: MlpOptionPolicy, donor: MlpOptionPolicy) -> None:
         raise ValueError(
             f"The options have net_arch={donor.net_arch}, embedding_dim={donor.embedding_dim}, "
             f"option_type={donor.option_type!r}, critic_type={donor.critic_type!r}, {donor.activation_fn.__name__}, "
-            f"normalize_observations={donor.normalize_observations} and a {donor.features_extractor_class.__name__}. "
-            "Build this model with the same policy_kwargs."
+            f"normalize_observations={donor.normalize_observations}, subtract_background={donor.subtract_background} "
+            f"and a {donor.features_extractor_class.__name__}. Build this model with the same policy_kwargs."
         )
     policy.load_state_dict(theirs, strict=False)
