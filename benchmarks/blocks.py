@@ -16,8 +16,8 @@ from learning import REPEAT, Case, score
 
 STEPS = 20_000
 DOOM, ATARI = "DoomHealthGather-v0", "KungFuMasterNoFrameskip-v4"
-#: The steps before the first update in the algorithms' own ``atari`` blocks, which a run gets on top.
-ATARI_WARM_UP = 20_000
+#: The steps in which an algorithm's own ``atari`` block warms up and then makes 5,000 updates.
+ATARI_STEPS = {"vmoc": 40_000} | dict.fromkeys(("svqn", "adrqn", "drqn", "dsqn"), 100_000)
 #: The algorithm and the file of the papers' settings.
 PAPERS = {
     "svqn-paper": ("svqn", "svqn-paper"),
@@ -58,7 +58,7 @@ CASES = [f"{algo}/{env}" for algo, envs in ENVS.items() for env in envs]
 def run(name: str, seed: int) -> dict[str, Any]:
     agent, env = name.split("/")
     algo, config = PAPERS.get(agent, (agent, None))
-    steps = STEPS + ATARI_WARM_UP * (env == ATARI and config is None)
+    steps = ATARI_STEPS.get(agent, STEPS) if env == ATARI else STEPS
     return score(Case(algo, env, steps, through_zoo=True, config=config), seed, beside_random=True)
 
 

@@ -97,4 +97,4 @@ atari:
   tau: 0.005
   batch_size: 64
   train_freq: 4
-  policy_kwargs: dict(net_arch=[], share_features_extractor=True)
+  policy_kwargs: dict(net_arch=[], share_features_extractor=True, subtract_background=True)
