@@ -84,6 +84,8 @@ class QController(SoftController):
     head: DiscreteHead
     #: The chance of a uniformly random action.
     exploration_rate: Tensor
+    #: Whether the target networks choose the actions outside training.
+    predict_with_target = False
 
     def __init__(self, n_features: int, head: ActionHead, layers: Layers, ent_coef: float | str) -> None:
         super().__init__(head, ent_coef)
@@ -92,17 +94,26 @@ class QController(SoftController):
         self.critic = DuelingEnsemble(layers.n_critics, n_features, head.size + 1, *hidden)
         self.critic_target = target_of(self.critic)
 
-    def q_values(self, features: Tensor) -> Tensor:
+    def _acting_critic(self, predicting: bool) -> Ensemble:
+        return self.critic_target if predicting and self.predict_with_target else self.critic
+
+    def q_values(self, features: Tensor, predicting: bool = False) -> Tensor:
         """Each action's soft value, in units of return: (batch, actions)."""
-        return self.critic(features).mean(0) * self.value_unit()
+        return self._acting_critic(predicting)(features).mean(0) * self.value_unit()
 
     def act(
-        self, features: Tensor, state: tuple[Tensor, ...], deterministic: bool, action_masks: Tensor | None
+        self,
+        features: Tensor,
+        state: tuple[Tensor, ...],
+        deterministic: bool,
+        action_masks: Tensor | None,
+        predicting: bool = False,
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
         if deterministic:
-            return self.head.act(self.critic(features).mean(0), True, action_masks), ()
+            # Training never asks for deterministic actions.
+            return self.head.act(self._acting_critic(True)(features).mean(0), True, action_masks), ()
         log_probs = softmax_policy(
-            self.head, self.q_values(features), self.temperature(self.reward_scale()), action_masks
+            self.head, self.q_values(features, predicting), self.temperature(self.reward_scale()), action_masks
         ).log_probs
         follows_policy = th.rand_like(log_probs[:, :1]) >= self.exploration_rate
         return self.head.act(log_probs * follows_policy, False, action_masks), ()

@@ -31,6 +31,8 @@ class RecurrentPolicy(StatefulPolicy):
     :param echo: Start the GRU as a slowly fading echo of its inputs, for long delays. It needs a low ``core_rate``.
     :param use_changes: Give the core each vector's change since the step before, and let the actor and the critics see
         the observation and that change beside the core's output. It is for hidden velocities.
+    :param predict_with_target: Let ``predict`` act on the target Q-networks, which average the latest updates' noise away.
+        Training still acts on the latest networks.
     :param kwargs: See :class:`~sb3_options.common.policy.StatefulPolicy`. The algorithm passes ``ent_coef`` itself.
     """
 
@@ -50,6 +52,7 @@ class RecurrentPolicy(StatefulPolicy):
         critic_type: str = "auto",
         echo: bool = False,
         use_changes: bool = False,
+        predict_with_target: bool = False,
         **kwargs: Any,
     ) -> None:
         self.critic_type = categorical.choose_critic(critic_type, action_space, kwargs.get("layer_norm", True))
@@ -66,6 +69,7 @@ class RecurrentPolicy(StatefulPolicy):
             raise ValueError(
                 "use_changes=True remembers the last observation, but rnn_type=None means no memory. Change one of them."
             )
+        self.predict_with_target = checks.flag("predict_with_target", predict_with_target)
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     def _build_parts(self) -> None:
@@ -77,11 +81,20 @@ class RecurrentPolicy(StatefulPolicy):
         if isinstance(self.head, DiscreteHead) and not self.privileged_keys:
             controller_class = QController
         self.controller = controller_class(self.belief.size, self.head, self._layers(), self.ent_coef)
+        if isinstance(self.controller, QController):
+            self.controller.predict_with_target = self.predict_with_target
+        elif self.predict_with_target:
+            raise ValueError(
+                "predict_with_target=True needs a Q-network that acts: Discrete actions and no privileged_keys. Leave it out."
+            )
 
     def _make_belief(self, belief_class: type[Belief] = Belief) -> Any:
         changes = Changes(self.acting_layout) if self.use_changes else None
         core = (self.hidden_size, self.rnn_type, self.use_previous_action, self.activation_fn)
         return belief_class(self.encoder.size, self.head, *core, changes)
+
+    def _predict_with(self, *args: Any, **controls: Any) -> tuple[np.ndarray, State]:
+        return super()._predict_with(*args, **controls, **({"predicting": True} if self.predict_with_target else {}))
 
     @th.no_grad()
     def belief_at(self, observation: Any, state: State | None = None, episode_start: np.ndarray | None = None) -> np.ndarray:
@@ -101,7 +114,7 @@ class RecurrentPolicy(StatefulPolicy):
                 "q_values gives the values that a Q-network acts on, so it needs Discrete actions and no privileged_keys."
             )
         tensors, tensor_state, vectorized = self._inputs(observation, state, episode_start)
-        values = self.controller.q_values(self.perceive(tensors, tensor_state)[0])
+        values = self.controller.q_values(self.perceive(tensors, tensor_state)[0], predicting=True)
         return (values if vectorized else values[0]).cpu().numpy()
 
 
