@@ -29,7 +29,7 @@ atari:
   train_freq: 2
   batch_size: 8
   n_steps: 3
-  policy_kwargs: dict(hidden_size=192, net_arch=[256], subtract_background=True)
+  policy_kwargs: dict(hidden_size=192, net_arch=[256], subtract_background=True, predict_with_target=True)
 
 # checked on DoomHealthGather-v0
 DoomHealthGather-v0: &doom
