@@ -16,7 +16,7 @@ CartPoleNoVel-v1: *cartpole
 popgym-PositionOnlyCartPoleEasy-v0: *cartpole
 popgym-NoisyPositionOnlyCartPoleEasy-v0: *cartpole
 
-# checked on KungFuMaster, up to 40,000 steps.
+# checked on KungFuMaster, up to 100,000 steps.
 # The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 atari:
   policy: CnnPolicy

@@ -85,7 +85,7 @@ HalfCheetahNoVel-v0: &body
 HopperNoVel-v0: *body
 Walker2dNoVel-v0: *body
 
-# checked on KungFuMaster, up to 40,000 steps, by when it is no better than random actions.
+# checked on FlickeringPong-v0, up to 1M steps, and on KungFuMaster, up to 100,000.
 # The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 atari:
   policy: CnnPolicy

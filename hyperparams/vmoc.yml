@@ -54,7 +54,7 @@ PendulumNoVel-v1:
   sequence_length: 8
   policy_kwargs: dict(rnn_type="gru")
 
-# checked, up to 20,000 steps, by when it is no better than random actions. Needs the "minigrid" extra.
+# checked, up to 20,000 steps, by when it is not clearly above random actions. Needs the "minigrid" extra.
 MiniGrid-MemoryS7-v0:
   policy: MlpOptionPolicy
   env_wrapper:
@@ -84,7 +84,7 @@ Swimmer-v5:
   <<: *default
   gamma: 0.999
 
-# checked on KungFuMaster, up to 40,000 steps, by when it is no better than random actions.
+# checked on KungFuMaster, up to 40,000 steps
 atari:
   policy: CnnOptionPolicy
   env_wrapper:
