@@ -17,7 +17,7 @@ from learning import REPEAT, Case, score
 STEPS = 20_000
 DOOM, ATARI = "DoomHealthGather-v0", "KungFuMasterNoFrameskip-v4"
 #: An algorithm's own ``atari`` block warms up and makes 5,000 updates. DVRL's particles allow only a glimpse on a CPU.
-ATARI_STEPS = {"vmoc": 40_000, "dvrl-paper": 4_000} | dict.fromkeys(("svqn", "adrqn", "drqn", "dsqn"), 100_000)
+ATARI_STEPS = {"svqn": 100_000, "drqn": 100_000, "dsqn": 100_000, "vmoc": 40_000, "adrqn": 40_000, "dvrl-paper": 4_000}
 #: The algorithm and the file of the papers' settings.
 PAPERS = {
     "svqn-paper": ("svqn", "svqn-paper"),

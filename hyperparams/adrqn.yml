@@ -16,22 +16,20 @@ CartPoleNoVel-v1: *cartpole
 popgym-PositionOnlyCartPoleEasy-v0: *cartpole
 popgym-NoisyPositionOnlyCartPoleEasy-v0: *cartpole
 
-# checked on KungFuMaster, up to 100,000 steps.
+# checked on KungFuMaster, up to 40,000 steps. With SVQN's block, ADRQN is no better there than random actions.
 # The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 atari:
   policy: CnnPolicy
   env_wrapper:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
   n_timesteps: 10_000_000
-  n_envs: 8
-  buffer_size: 300_000
+  buffer_size: 1_000_000
   learning_starts: 20_000
-  learning_rate: 3.0e-4
-  # An update of 128 frames every 16 steps replays each frame eight times, as DQN does.
-  train_freq: 2
+  learning_rate: 1.0e-4
+  tau: 0.005
   batch_size: 8
   n_steps: 3
-  policy_kwargs: dict(hidden_size=192, net_arch=[256], subtract_background=True, predict_with_target=True)
+  policy_kwargs: dict(hidden_size=192, net_arch=[256])
 
 # checked on DoomHealthGather-v0, up to 20,000 steps
 DoomHealthGather-v0: &doom

@@ -14,7 +14,7 @@ CartPole-v1: &cartpole
   n_steps: 3
 CartPoleNoVel-v1: *cartpole
 
-# checked on KungFuMaster, up to 100,000 steps.
+# checked on KungFuMaster, up to 100,000 steps, by when it is no better than random actions.
 # The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 atari:
   policy: CnnPolicy
