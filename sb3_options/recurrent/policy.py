@@ -94,7 +94,9 @@ class RecurrentPolicy(StatefulPolicy):
         return belief_class(self.encoder.size, self.head, *core, changes)
 
     def _predict_with(self, *args: Any, **controls: Any) -> tuple[np.ndarray, State]:
-        return super()._predict_with(*args, **controls, **({"predicting": True} if self.predict_with_target else {}))
+        if self.predict_with_target:
+            controls["predicting"] = True
+        return super()._predict_with(*args, **controls)
 
     @th.no_grad()
     def belief_at(self, observation: Any, state: State | None = None, episode_start: np.ndarray | None = None) -> np.ndarray:
