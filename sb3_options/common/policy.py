@@ -9,7 +9,6 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_device
@@ -120,7 +119,7 @@ class StatefulPolicy(BasePolicy):
         self.head, self.activation_fn, self.privileged_keys = make_head(action_space), activation_fn, privileged_keys
         self.normalize_observations = checks.flag("normalize_observations", normalize_observations)
         self.subtract_background = checks.flag("subtract_background", subtract_background)
-        if self.subtract_background and not any(map(is_image_space, self.layout.parts.values())):
+        if self.subtract_background and not self.layout.has_images:
             raise ValueError(f"subtract_background=True needs uint8 images, and {observation_space} has none. Leave it out.")
         self.layer_norm = checks.flag("layer_norm", layer_norm)
         self.n_critics = checks.whole(1, 100)("n_critics", n_critics)

@@ -17,6 +17,8 @@ from sb3_options.support.averages import masked_mean
 from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
 
 _GAUSSIAN_KURTOSIS = 3.0
+#: Standardised values are clipped at this many deviations.
+_LARGEST_DEVIATION = 10.0
 
 
 class RunningMean(nn.Module):
@@ -79,7 +81,7 @@ class Standardize(nn.Module):
         variance = self.variance.update(masked_mean((values - center).square(), mask, per_feature=True), weight)
         # The relative floor keeps the rounding error of a constant input from being blown up into a signal.
         self.inverse_std.copy_((variance + 1e-10 * center.square() + 1e-12).rsqrt())
-        self.bound.fill_(10.0)
+        self.bound.fill_(_LARGEST_DEVIATION)
 
 
 class StandardizeSpikes(Standardize):
@@ -176,7 +178,7 @@ class SubtractBackground(Standardize):
         variance = self.variance.update((squares * shares).sum() / shares.sum(), weight)
         # A scene that has hardly moved yet is not blown up beyond one grey level.
         self.inverse_std.copy_(variance.sqrt().clamp(min=self.to_float.factor).reciprocal())
-        self.bound.fill_(10.0)
+        self.bound.fill_(_LARGEST_DEVIATION)
 
     @staticmethod
     def _shown(values: Tensor) -> Tensor:

@@ -66,6 +66,11 @@ class ObservationLayout:
         self._images = {key for key, part in self.parts.items() if is_image_space(part)}
 
     @property
+    def has_images(self) -> bool:
+        """Whether any part is a uint8 image."""
+        return bool(self._images)
+
+    @property
     def vector_sizes(self) -> dict[str, int]:
         """The number of entries in each ``Box`` part that has too few axes for an image."""
         boxes = {key: part.shape for key, part in self.parts.items() if isinstance(part, spaces.Box)}

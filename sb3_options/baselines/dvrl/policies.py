@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
@@ -71,7 +70,7 @@ class ParticlePolicy(RolloutPolicy):
         )
 
     def _build_parts(self) -> None:
-        if not self.normalize_images and any(map(is_image_space, parts(self.observation_space).values())):
+        if not self.normalize_images and self.layout.has_images:
             raise ValueError("DVRL reads a pixel as a probability, so uint8 images need normalize_images=True. Leave it out.")
         sizes = (self.encoder.size, self.head.size, self.hidden_size, self.net_arch)
         self.filter = LearntFilter(self.encoder.space, *sizes, self.activation_fn)
