@@ -11,6 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 import sb3_options
 from fixtures import write
+from fixtures.layouts import LAYOUTS
 from helpers import BOX, Counter, small, weights
 from sb3_options import DRQN, VMOC, ResumableCheckpoint
 from sb3_options.checkpoint import format_1, store
@@ -99,18 +100,18 @@ def test_a_baseline_s_own_default_and_a_frozen_layer_are_kept(monkeypatch, tmp_p
     assert model.exploration_final_eps == 0.05 and not next(model.policy.parameters()).requires_grad
 
 
-@pytest.mark.parametrize("name", write.MODELS)
+@pytest.mark.parametrize("name", ["vmoc", "svqn", "sac_lstm"])
 def test_a_checkpoint_of_format_1_resumes_at_its_defaults(name, upgrade, tmp_path):
     folder = shutil.copytree(VERSION_1 / name / "checkpoint", tmp_path / "run")
     expected, saved = json.loads((VERSION_1 / name / "expected.json").read_text()), store.read(folder)["settings"]
     upgrade()
-    model = write.MODELS[name]()
+    model = LAYOUTS[name]()
     write.learn_until_pause(model, folder)
     np.testing.assert_allclose(write.outputs(model.policy), expected["outputs"], atol=1e-5)
     assert write.digest(model.replay_buffer) == expected["buffer"]
     # The second of these reads the checkpoint in the present format.
     for total in (write.TOTAL, write.TOTAL + 8):
-        model = write.MODELS[name]().learn(total, ResumableCheckpoint(folder))
+        model = LAYOUTS[name]().learn(total, ResumableCheckpoint(folder))
         assert fingerprint(model, write.TOTAL).items() >= saved.items() and model.num_timesteps == total
 
 
@@ -122,7 +123,7 @@ def test_a_setting_that_format_1_lacked_gets_the_value_of_its_migration(monkeypa
     monkeypatch.delitem(format_1.DEFAULTS["VMOC"][0], "target_update_interval")
     added = migrations.added_settings("VMOC", 1) | {"target_update_interval": 5}
     monkeypatch.setitem(migrations._ADDED_SETTINGS, "VMOC", added)
-    seen, model = [], write.MODELS["vmoc"]()
+    seen, model = [], LAYOUTS["vmoc"]()
     model.learn(
         write.TOTAL, [ResumableCheckpoint(folder), At(write.PAUSE, lambda _: seen.append(model.target_update_interval))]
     )

@@ -12,6 +12,7 @@ import pytest
 from stable_baselines3 import DQN
 
 from fixtures import write
+from fixtures.layouts import LAYOUTS
 from helpers import IMAGE, Counter, Sampled, small, weights
 from sb3_options import SVQN, VMOC, ResumableCheckpoint
 from sb3_options.vmoc import policies
@@ -19,37 +20,30 @@ from sb3_options.vmoc import policies
 VERSION_1 = Path(__file__).parent / "fixtures" / "v1"
 
 
-MODELS = write.MODELS | write.LATER_MODELS
+RUNS = sorted(path.parent for path in VERSION_1.parent.glob("v*/*/model.zip"))
 
 
-@pytest.mark.parametrize(("version", "name"), [*(("v1", name) for name in write.MODELS), *(("v2", name) for name in MODELS)])
-def test_the_files_of_every_format_open_whole(version, name, tmp_path):
-    folder, fresh = VERSION_1.with_name(version) / name, MODELS[name]()
-    expected = json.loads((folder / "expected.json").read_text())
-    model = type(fresh).load(folder / "model.zip", fresh.env, device="cpu")
-    model.load_replay_buffer(folder / "buffer.pkl")
+def test_the_last_release_has_a_stored_run_of_every_layout():
+    assert {run.name for run in RUNS if run.parent.name == "v2"} == set(LAYOUTS)
+
+
+@pytest.mark.parametrize("folder", RUNS, ids=lambda run: f"{run.parent.name}-{run.name}")
+def test_the_files_of_every_format_open_whole_act_as_they_did_and_train_on(folder, tmp_path):
+    resumed, expected = LAYOUTS[folder.name](), json.loads((folder / "expected.json").read_text())
+    write.learn_until_pause(resumed, shutil.copytree(folder / "checkpoint", tmp_path / "run"))
+    model = type(resumed).load(folder / "model.zip", resumed.env, device="cpu")
     policy = type(model.policy).load(folder / "policy.pth", device="cpu")
-    resumed = MODELS[name]()
-    write.learn_until_pause(resumed, shutil.copytree(folder / "checkpoint", tmp_path / "run"))
     for opened in (model.policy, policy, resumed.policy):
-        np.testing.assert_allclose(write.outputs(opened), expected["outputs"], atol=1e-5)
-    for buffer in (model.replay_buffer, resumed.replay_buffer):
-        assert write.digest(buffer) == expected["buffer"]
-    assert model.learn(8, reset_num_timesteps=False)._n_updates > resumed._n_updates > 0
-
-
-@pytest.mark.parametrize("name", write.ON_POLICY_MODELS)
-def test_the_files_of_the_on_policy_baselines_open_whole(name, tmp_path):
-    folder, resumed = VERSION_1.with_name("v2") / name, write.ON_POLICY_MODELS[name]()
-    write.learn_until_pause(resumed, shutil.copytree(folder / "checkpoint", tmp_path / "run"))
-    model, policy = (
-        type(resumed).load(folder / "model.zip", device="cpu"),
-        type(resumed.policy).load(folder / "policy.pth", "cpu"),
-    )
-    for opened in (model.policy, policy, resumed.policy):
-        np.testing.assert_allclose(
-            write.outputs(opened), json.loads((folder / "expected.json").read_text())["outputs"], atol=1e-5
-        )
+        np.testing.assert_allclose(write.sequence(opened), json.loads((folder / "sequence.json").read_text()), 1e-4, 2e-5)
+        if "outputs" in expected:
+            np.testing.assert_allclose(write.outputs(opened), expected["outputs"], atol=1e-5)
+    if "buffer" in expected:
+        model.load_replay_buffer(folder / "buffer.pkl")
+        assert write.digest(model.replay_buffer) == write.digest(resumed.replay_buffer) == expected["buffer"]
+    for opened in (model, resumed):
+        before, updates = weights(opened), opened._n_updates
+        after = weights(opened.learn(24, reset_num_timesteps=False))
+        assert opened._n_updates > updates > 0 and after.isfinite().all() and not after.equal(before)
 
 
 def test_a_saved_model_outlives_a_change_of_default_sizes(tmp_path, monkeypatch):
@@ -89,7 +83,7 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("pattern", ["model.zip", "buffer.pkl", "checkpoint/state.npz", "checkpoint/buffer-*"])
 def test_a_bad_file_gets_a_clear_error(pattern, damage, tmp_path):
-    folder, model = shutil.copytree(VERSION_1 / "svqn", tmp_path / "copy"), write.MODELS["svqn"]()
+    folder, model = shutil.copytree(VERSION_1 / "svqn", tmp_path / "copy"), LAYOUTS["svqn"]()
     path, (spoil, message) = next(folder.glob(pattern)), DAMAGE[damage]
     spoil(path)
     with pytest.raises(ValueError, match=message):
