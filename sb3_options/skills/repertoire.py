@@ -47,6 +47,7 @@ class Skills(nn.Module):
         if f"{prefix}is_kept" in state_dict:
             self.average.fill_in(state_dict, f"{prefix}average.")
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+        self.keeps_some = bool(self.is_kept.any())
 
     def keep(self, options: list[int]) -> None:
         """Let these skills go on acting as they do now, whatever the shared network learns."""
