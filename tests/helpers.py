@@ -17,10 +17,10 @@ IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
 
 
 def small(algorithm, env, policy="MultiInputPolicy", policy_kwargs=None, **kwargs):
-    """A model that starts learning after 20 steps, and does so fast."""
+    """The agent that users get, with small networks. It starts learning after 20 steps."""
     settings = {"learning_starts": 20, "buffer_size": 1000, "batch_size": 8, "train_freq": 4, "seed": 0, "device": "cpu"}
     if issubclass(algorithm, VMOC):
-        sizes = {"net_arch": {"pi": [16], "qf": [16], "option_pi": [8], "option_qf": [8]}, "embedding_dim": 4}
+        sizes = {"net_arch": {"pi": [16], "qf": [16], "option_qf": [8]}, "embedding_dim": 4}
     else:
         settings["sequence_length"] = 4
         sizes = {"net_arch": [16], "hidden_size": 8} | ({"latent_dim": 4} if issubclass(algorithm, SVQN) else {})
@@ -28,19 +28,18 @@ def small(algorithm, env, policy="MultiInputPolicy", policy_kwargs=None, **kwarg
 
 
 def with_skills(env, policy_kwargs=None, **kwargs):
-    """As ``small``, whose VMOC has territories."""
-    sizes = {"net_arch": {"pi": [16], "qf": [16], "option_qf": [8]}}
-    return small(VMOC, env, policy_kwargs=sizes | (policy_kwargs or {}), **kwargs)
+    return small(VMOC, env, policy_kwargs=policy_kwargs, **kwargs)
+
+
+def with_territories(env, policy_kwargs=None, **kwargs):
+    layout = {"option_type": "territories", "net_arch": {"pi": [16], "qf": [16], "option_pi": [8], "option_qf": [8]}}
+    return with_skills(env, layout | (policy_kwargs or {}), **kwargs)
 
 
 def with_memory(env, policy_kwargs=None, **kwargs):
     """A small VMOC whose options have memory."""
-    return small(
-        VMOC,
-        env,
-        policy_kwargs={"rnn_type": "gru", "hidden_size": 8} | (policy_kwargs or {}),
-        **{"sequence_length": 4} | kwargs,
-    )
+    memory = {"rnn_type": "gru", "hidden_size": 8}
+    return with_territories(env, memory | (policy_kwargs or {}), **{"sequence_length": 4} | kwargs)
 
 
 def on_policy(algorithm, env, **kwargs):
@@ -53,7 +52,9 @@ def on_policy(algorithm, env, **kwargs):
 
 
 #: Each kind of agent, from an env and settings.
-AGENTS = {"skills": with_skills, "territories": partial(small, VMOC), "memory": with_memory, "svqn": partial(small, SVQN)}
+AGENTS = {"skills": with_skills, "territories": with_territories, "memory": with_memory, "svqn": partial(small, SVQN)}
+#: The same, with the on-policy ones.
+EVERY_AGENT = AGENTS | {algorithm.__name__.lower(): partial(on_policy, algorithm) for algorithm in (DAC, OC, DVRL)}
 
 
 def round_trip(model, make, folder):

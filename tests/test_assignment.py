@@ -6,7 +6,7 @@ import torch as th
 from stable_baselines3 import PPO
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-from helpers import BOTH, BOX, Counter, small, weights
+from helpers import AGENTS, BOTH, BOX, Counter, small, weights
 from sb3_options import SVQN, VMOC
 from sb3_options.common import settings
 from sb3_options.common.configured import ConfiguredAlgorithm
@@ -15,12 +15,12 @@ from test_sb3_api import SHARED as SHARED_CHANGES
 from test_settings import OWN, SHARED
 
 
-@pytest.mark.parametrize("algorithm", BOTH)
-def test_assigning_a_setting_gives_the_run_that_passing_it_does(algorithm):
-    changes = SHARED_CHANGES | OWN_CHANGES[algorithm] | {"learning_rate": 0.01, "batch_size": 3, "buffer_size": 24}
+@pytest.mark.parametrize("agent", OWN_CHANGES)
+def test_assigning_a_setting_gives_the_run_that_passing_it_does(agent):
+    changes = SHARED_CHANGES | OWN_CHANGES[agent] | {"learning_rate": 0.01, "batch_size": 3, "buffer_size": 24}
     for name, value in changes.items():
-        passed = weights(small(algorithm, Counter(truncate=True), **{name: value}).learn(32))
-        model = small(algorithm, Counter(truncate=True))
+        passed = weights(AGENTS[agent](Counter(truncate=True), **{name: value}).learn(32))
+        model = AGENTS[agent](Counter(truncate=True))
         setattr(model, name, value)
         assert th.equal(weights(model.learn(32)), passed), name
 

@@ -23,6 +23,7 @@ from helpers import (
     weights,
     with_memory,
     with_skills,
+    with_territories,
 )
 from sb3_options import ADRQN, DRQN, SVQN, VMOC, RecurrentSAC
 from sb3_options.accelerate import graphs
@@ -49,7 +50,7 @@ def on_box(make, **settings):
 
 MODELS = {name: on_box(make) for name, make in AGENTS.items()} | {
     "sparse": lambda **more: with_skills(Unrewarded(12, action_space=BOX), **more),
-    "masked options": lambda **more: small(VMOC, Masked(), n_steps=3, **more),
+    "masked options": lambda **more: with_territories(Masked(), n_steps=3, **more),
     "masked windows": lambda **more: small(SVQN, Masked(), burn_in=2, core_rate=0.5, **more),
     "dict": lambda **more: small(SVQN, Sampled(OBSERVATIONS["dict"], BOX), policy_kwargs={"rnn_type": "lstm"}, **more),
     "images": lambda **more: small(SVQN, Sampled(IMAGE), frame_dropout=0.5, **more),

@@ -1,8 +1,8 @@
-"""The Python examples in the README and the manual run, with their training and episodes cut short."""
+"""The Python examples in the README and the manual run, with their training cut short after a few updates."""
 
 import re
 import runpy
-from functools import partial
+from functools import partial, partialmethod
 from pathlib import Path
 
 import gymnasium as gym
@@ -15,13 +15,21 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def learn_briefly(model, learn, _, *args, **kwargs):
+    """Episodes of 20 steps, a warm-up of two of them, and then some updates, which have to move the weights."""
+    name = "learning_starts" if isinstance(model, StatefulAlgorithm) else "n_steps"
+    setattr(model, name, min(getattr(model, name), 40))
+    before, updates = model.policy.parameters_to_vector(), model._n_updates
+    learn(model, 56 * model.n_envs, *args, **kwargs)
+    assert model._n_updates >= updates + 4 and (model.policy.parameters_to_vector() != before).any()
+    return model
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     text, names = page.read_text(), {}
     for base in (StatefulAlgorithm, RolloutAlgorithm):
-        monkeypatch.setattr(
-            base, "learn", lambda model, _, *args, learn=base.learn, **kwargs: learn(model, 20, *args, **kwargs)
-        )
+        monkeypatch.setattr(base, "learn", partialmethod(learn_briefly, base.learn))
     monkeypatch.setattr(gym, "make", partial(gym.make, max_episode_steps=20))
     monkeypatch.chdir(tmp_path)
     for example in re.findall(r"```python\n(.*?)```", text, re.DOTALL):

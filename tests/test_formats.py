@@ -13,7 +13,7 @@ from stable_baselines3 import DQN
 
 from fixtures import write
 from fixtures.layouts import LAYOUTS
-from helpers import IMAGE, Counter, Sampled, small, weights
+from helpers import IMAGE, Counter, Sampled, small, weights, with_territories
 from sb3_options import SVQN, VMOC, ResumableCheckpoint
 from sb3_options.vmoc import policies
 
@@ -131,7 +131,7 @@ def test_saving_and_loading_a_buffer_take_no_second_copy_and_skip_the_empty_part
 
 
 def test_a_buffer_with_more_options_or_from_sb3_is_refused_for_what_it_is(tmp_path):
-    small(VMOC, Counter(), learning_starts=99).learn(60).save_replay_buffer(tmp_path / "four")
+    with_territories(Counter(), learning_starts=99).learn(60).save_replay_buffer(tmp_path / "four")
     DQN("MlpPolicy", Counter(), buffer_size=9).save_replay_buffer(tmp_path / "dqn")
     model = small(VMOC, Counter(), n_options=2).learn(8)
     with pytest.raises(ValueError, match="n_options=4"):

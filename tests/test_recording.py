@@ -16,7 +16,8 @@ from sb3_options import DRQN, DSQN, SVQN, VMOC, RecurrentSAC
 from sb3_options.accelerate.recording import Replayer, replayer
 
 PARTS = spaces.Dict(a=spaces.Discrete(3, start=2), b=spaces.Box(-1, 1, (2, 2)), c=spaces.MultiBinary(2))
-PAPER = {"mi_form": "posterior", "option_target": "replayed", "ent_coef": 0.05, "switch_cost": "auto_0.1"}
+TERRITORIES = {"policy_kwargs": {"option_type": "territories"}}
+PAPER = TERRITORIES | {"mi_form": "posterior", "option_target": "replayed", "ent_coef": 0.05, "switch_cost": "auto_0.1"}
 CASES = {
     "vmoc-box": (VMOC, lambda: Counter(action_space=BOX), {}),
     "vmoc-scalar": (VMOC, lambda: Counter(action_space=BOX), {"policy_kwargs": {"critic_type": "scalar"}}),
@@ -25,7 +26,8 @@ CASES = {
     "vmoc-wide": (VMOC, lambda: Counter(action_space=BOX), {"batch_size": 1200}),
     "vmoc-masks": (VMOC, Masked, {"policy_kwargs": {"activation_fn": nn.ELU}}),
     "vmoc-paper": (VMOC, lambda: Counter(action_space=BOX), PAPER),
-    "vmoc-frozen": (VMOC, Counter, {"freeze_options": True}),
+    "vmoc-territories": (VMOC, Masked, TERRITORIES),
+    "vmoc-frozen": (VMOC, Counter, TERRITORIES | {"freeze_options": True}),
     "svqn": (SVQN, lambda: Sampled(PARTS), {"burn_in": 2, "n_steps": 2}),
     "svqn-changes": (SVQN, lambda: Sampled(PARTS, BOX), {"burn_in": 2, "policy_kwargs": {"use_changes": True}}),
     "dsqn-background": (DSQN, lambda: Sampled(IMAGE), {"policy": "MlpPolicy", "policy_kwargs": {"subtract_background": True}}),

@@ -16,7 +16,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureC
 from stable_baselines3.common.vec_env import SubprocVecEnv
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from helpers import BOTH, BOX, IMAGE, Counter, Masked, Sampled, randomize, small, weights
+from helpers import AGENTS, BOTH, BOX, IMAGE, Counter, Masked, Sampled, randomize, small, weights
 from sb3_options import ADRQN, DRQN, DSQN, SVQN, VMOC, RecurrentSAC
 
 OBSERVATIONS = {
@@ -106,9 +106,9 @@ def test_a_saved_policy_predicts_as_its_model_does_and_predict_changes_nothing(a
     assert results[0] == results[1] == results[2] and th.equal(weights(model), before)
 
 
-@pytest.mark.parametrize("algorithm", BOTH)
-def test_episode_start_resets_only_its_env_and_leaves_the_caller_s_state_alone(algorithm):
-    model = small(algorithm, Counter())
+@pytest.mark.parametrize("agent", ["territories", "memory", "svqn"])
+def test_episode_start_resets_only_its_env_and_leaves_the_caller_s_state_alone(agent):
+    model = AGENTS[agent](Counter())
     randomize(model.policy, 1.0)
     observations = np.random.default_rng(0).random((20, 2), dtype=np.float32)
     state = model.predict(5 * observations[::-1])[1]
@@ -200,27 +200,37 @@ SHARED = {
     "replay_buffer_kwargs": {"handle_timeout_termination": False},
 }
 OWN = {
-    VMOC: {"option_ent_coef": 1.0, "target_option_entropy": 1.38, "mi_coef": 0, "switch_cost": 1.0, "target_duration": 1}
+    "skills": {"policy_delay": 2},
+    "territories": {
+        "option_ent_coef": 1.0,
+        "target_option_entropy": 1.38,
+        "mi_coef": 0,
+        "switch_cost": 1.0,
+        "target_duration": 1,
+    }
     | {"mi_form": "posterior", "option_target": "replayed", "policy_delay": 2},
-    SVQN: {"sequence_length": 2, "burn_in": 2, "store_states": False, "kl_coef": 1.0, "reconstruction_coef": 1.0}
+    "svqn": {"sequence_length": 2, "burn_in": 2, "store_states": False, "kl_coef": 1.0, "reconstruction_coef": 1.0}
     | {"balance_losses": False, "exploration_final_eps": 1.0, "prediction_coef": 0, "frame_dropout": 1.0},
 }
 
 
-@pytest.mark.parametrize("algorithm", BOTH)
-def test_every_setting_changes_what_is_learnt(algorithm):
+@pytest.mark.parametrize("agent", OWN)
+def test_every_setting_changes_what_is_learnt(agent):
     def train(**setting):
-        return weights(small(algorithm, Counter(truncate=True), **setting).learn(48))
+        return weights(AGENTS[agent](Counter(truncate=True), **setting).learn(48))
 
     default = train()
-    assert [name for name, value in (SHARED | OWN[algorithm]).items() if th.equal(train(**{name: value}), default)] == []
+    assert [name for name, value in (SHARED | OWN[agent]).items() if th.equal(train(**{name: value}), default)] == []
 
 
 @pytest.mark.parametrize("n_options", [1, 2, 32])
 @pytest.mark.parametrize("action_space", [None, BOX])
-@pytest.mark.parametrize("paper", [{}, {"mi_form": "posterior", "option_target": "replayed"}])
-def test_any_number_of_options_trains(n_options, action_space, paper):
-    model = small(VMOC, Counter(action_space=action_space), n_options=n_options, **paper).learn(40)
+@pytest.mark.parametrize(
+    ("agent", "paper"),
+    [("skills", {}), ("territories", {}), ("territories", {"mi_form": "posterior", "option_target": "replayed"})],
+)
+def test_any_number_of_options_trains(n_options, action_space, agent, paper):
+    model = AGENTS[agent](Counter(action_space=action_space), n_options=n_options, **paper).learn(40)
     assert weights(model).isfinite().all() and model.option_values(np.zeros(2)).shape == (n_options,)
 
 

@@ -11,7 +11,7 @@ from stable_baselines3 import SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from helpers import BOX, Counter, Masked, Sampled, randomize, small, weights, with_skills
+from helpers import BOX, Counter, Masked, Sampled, randomize, small, weights, with_skills, with_territories
 from sb3_options import SVQN, VMOC, ResumableCheckpoint
 from sb3_options.accelerate.recording import replayer
 from sb3_options.analysis import export_onnx
@@ -263,7 +263,7 @@ def test_a_trained_model_is_an_option_with_its_own_normalisation(tmp_path):
         (lambda: with_skills(Counter(), {"option_keys": ["a"]}), "needs a Dict"),
         (lambda: with_skills(Sampled(spaces.Dict(body=BOX)), {"option_keys": ["bod"]}), "Did you mean 'body'"),
         (lambda: with_skills(Counter(), target_duration=4).learn_options(9), "needs skills"),
-        (lambda: small(VMOC, Counter(), freeze_options=[1]), "share their weights"),
+        (lambda: with_territories(Counter(), freeze_options=[1]), "share their weights"),
         (lambda: gym.make("SparseAnt-v0", goal=3), "a pair"),
     ],
 )

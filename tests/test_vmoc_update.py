@@ -10,8 +10,7 @@ from pytest import approx
 from torch import tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from helpers import BOX, Counter, randomize, small
-from sb3_options import VMOC
+from helpers import BOX, Counter, randomize, with_territories
 from sb3_options.objectives.perception import perceive_steps
 from sb3_options.replay.views import OptionSamples
 from sb3_options.vmoc import MlpOptionPolicy
@@ -107,7 +106,7 @@ def test_the_paper_s_target_uses_the_replayed_action_and_f():
 @pytest.mark.parametrize(("action", "log_density"), [(0.0, 2 * (3 - 0.5 * math.log(2 * math.pi))), (0.9, -6.0), (-1.0, -6.0)])
 def test_a_replayed_action_far_in_the_tail_has_a_bounded_target(action, log_density, mi_form):
     settings = {"mi_form": mi_form, "option_target": "replayed", "policy_kwargs": SCALAR}
-    model = small(VMOC, Counter(action_space=BOX), ent_coef=0.5, mi_coef=2.0, learning_starts=99, **settings).learn(20)
+    model = with_territories(Counter(action_space=BOX), ent_coef=0.5, mi_coef=2.0, learning_starts=99, **settings).learn(20)
     for parameter in model.policy.parameters():
         parameter.data.zero_()
     batch = model._perceive(model.replay_buffer.sample(1)._replace(actions=th.full((1, 2), action), options=tensor([0])))
@@ -135,7 +134,7 @@ def test_the_option_policy_moves_toward_the_better_option():
 
 @pytest.mark.parametrize("size", [6, 5])
 def test_a_continuous_action_s_soft_value_is_a_twin_s_plus_the_entropy_bonus(size):
-    model = small(VMOC, Counter(action_space=BOX), learning_starts=99, policy_kwargs=SCALAR).learn(20)
+    model = with_territories(Counter(action_space=BOX), learning_starts=99, policy_kwargs=SCALAR).learn(20)
     policy, batch, rows = model.policy, model._perceive(model.replay_buffer.sample(size)), th.arange(size)
     randomize(policy, 0.1)
     options = rows % 4
@@ -155,7 +154,7 @@ def test_a_continuous_action_s_soft_value_is_a_twin_s_plus_the_entropy_bonus(siz
 
 @pytest.mark.parametrize(("switch_rate", "direction"), [(0.5, 1), (0.05, -1)])
 def test_the_switch_cost_is_tuned_toward_the_target_duration(switch_rate, direction):
-    model = small(VMOC, Counter(), target_duration=10, learning_starts=99).learn(20)
+    model = with_territories(Counter(), target_duration=10, learning_starts=99).learn(20)
     before, model._switch_rate = model.policy.switch_weight.log_value.item(), switch_rate
     model.train(1)
     assert np.sign(model.policy.switch_weight.log_value.item() - before) == direction
@@ -164,6 +163,6 @@ def test_the_switch_cost_is_tuned_toward_the_target_duration(switch_rate, direct
 @pytest.mark.parametrize(("mi_coef", "share"), [("auto", 0.25 + 0.75 * 0.25), (0, 0.25)])
 def test_a_quarter_of_a_batch_is_recent_if_the_information_needs_it(mi_coef, share, monkeypatch):
     monkeypatch.setattr("sb3_options.replay.samplers._RECENT_STEPS", 10)
-    model = small(VMOC, Counter(length=99), mi_coef=mi_coef, learning_starts=99, buffer_size=40).learn(44)
+    model = with_territories(Counter(length=99), mi_coef=mi_coef, learning_starts=99, buffer_size=40).learn(44)
     times = model._prepare_update(4000)[0].observations[:, 1]
     assert (times >= 34).float().mean().item() == approx(share, abs=0.03) and times.min() == 4
