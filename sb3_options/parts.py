@@ -2,9 +2,9 @@
 
 from sb3_options.common import settings
 from sb3_options.networks.layers import perceptron
-from sb3_options.objectives.base import Loss, Objective, Transitions
-from sb3_options.recurrent.algorithm import RecurrentAlgorithm
-from sb3_options.recurrent.policy import RecurrentPolicy
+from sb3_options.learner.objective import Loss, Objective, Transitions
+from sb3_options.svqn.recurrent import RecurrentAlgorithm
+from sb3_options.svqn.recurrent_policy import RecurrentPolicy
 from sb3_options.support.averages import masked_mean
 
 __all__ = [

@@ -9,7 +9,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from helpers import AGENTS, BOTH, BOX, Counter, small, weights
 from sb3_options import SVQN, VMOC
 from sb3_options.common import settings
-from sb3_options.common.configured import ConfiguredAlgorithm
+from sb3_options.common.algorithm import Algorithm
 from test_sb3_api import OWN as OWN_CHANGES
 from test_sb3_api import SHARED as SHARED_CHANGES
 from test_settings import OWN, SHARED
@@ -77,7 +77,7 @@ def test_the_number_of_options_cannot_be_assigned():
         small(VMOC, Counter()).n_options = 2
 
 
-class CheckedPPO(ConfiguredAlgorithm, PPO):
+class CheckedPPO(Algorithm, PPO):
     def __init__(
         self,
         policy,

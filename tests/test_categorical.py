@@ -14,7 +14,7 @@ from helpers import BOX, IMAGE, Chain, Counter, Sampled, randomize, small, weigh
 from sb3_options import VMOC
 from sb3_options.networks.categorical import CategoricalCritic, input_gains
 from sb3_options.networks.normalization import StandardizeSpikes
-from sb3_options.objectives.losses import project_onto_atoms
+from sb3_options.losses.values import project_onto_atoms
 from sb3_options.replay.returns import largest_return, terminating_share
 from sb3_options.replay.samplers import rows_favouring_new
 from test_formats import VERSION_1

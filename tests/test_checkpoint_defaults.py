@@ -18,7 +18,7 @@ from sb3_options.checkpoint import format_1, store
 from sb3_options.checkpoint.fingerprint import fingerprint
 from sb3_options.common import migrations, settings
 from sb3_options.common.policy import StatefulPolicy
-from sb3_options.recurrent.algorithm import RecurrentAlgorithm
+from sb3_options.svqn.recurrent import RecurrentAlgorithm
 from sb3_options.vmoc import policies
 from test_checkpoint import At, crashed
 from test_sweep import FORMAT_1, FORMAT_1_SWEEP, command, here, in_process  # noqa: F401

@@ -8,7 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 
-from sb3_options.common.algorithm import StatefulAlgorithm
+from sb3_options.common.off_policy import ReplayAlgorithm
 from sb3_options.common.on_policy import RolloutAlgorithm
 
 ROOT = Path(__file__).parent.parent
@@ -17,7 +17,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def learn_briefly(model, learn, _, *args, **kwargs):
     """Episodes of 20 steps, a warm-up of two of them, and then some updates, which have to move the weights."""
-    name = "learning_starts" if isinstance(model, StatefulAlgorithm) else "n_steps"
+    name = "learning_starts" if isinstance(model, ReplayAlgorithm) else "n_steps"
     setattr(model, name, min(getattr(model, name), 40))
     before, updates = model.policy.parameters_to_vector(), model._n_updates
     learn(model, 56 * model.n_envs, *args, **kwargs)
@@ -28,7 +28,7 @@ def learn_briefly(model, learn, _, *args, **kwargs):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     text, names = page.read_text(), {}
-    for base in (StatefulAlgorithm, RolloutAlgorithm):
+    for base in (ReplayAlgorithm, RolloutAlgorithm):
         monkeypatch.setattr(base, "learn", partialmethod(learn_briefly, base.learn))
     monkeypatch.setattr(gym, "make", partial(gym.make, max_episode_steps=20))
     monkeypatch.chdir(tmp_path)

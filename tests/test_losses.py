@@ -19,8 +19,8 @@ from sb3_options.networks.controllers import softmax_policy
 from sb3_options.networks.heads import make_head
 from sb3_options.networks.layers import Ensemble
 from sb3_options.objectives import losses
-from sb3_options.objectives.base import Transitions
-from sb3_options.vmoc import losses as option
+from sb3_options.learner.objective import Transitions
+from sb3_options.losses import options as losses as option
 
 LOG2 = math.log(2)
 HEAD = make_head(spaces.Discrete(3))

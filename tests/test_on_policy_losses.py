@@ -12,8 +12,8 @@ from torch.distributions import Categorical, Normal
 
 from helpers import BOX, Counter, on_policy, randomize
 from sb3_options import AHP, DAC, DVRL, IOPG, MOPG, OC, PPOC
-from sb3_options.networks.particles import ParticleFilter, resample
-from sb3_options.objectives import policy_gradient
+from sb3_options.baselines.dvrl.particles import ParticleFilter, resample
+from sb3_options.losses import policy_gradient
 from sb3_options.support.nesting import map_leaves
 
 GAMMA, LAMBDA, STEPS, LENGTH = 0.5, 0.8, 8, 3

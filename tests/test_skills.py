@@ -18,9 +18,9 @@ from sb3_options.analysis import export_onnx
 from sb3_options.replay.events import find_events
 from sb3_options.replay.samplers import half_leading_to
 from sb3_options.replay.views import read_stretches
-from sb3_options.skills.objectives import SkillSteps, as_skill_transitions
-from sb3_options.skills.space import shrinking_axes, slow_directions
-from sb3_options.vmoc.skill_training import ChooserSteps
+from sb3_options.vmoc.skills.objectives import SkillSteps, as_skill_transitions
+from sb3_options.vmoc.skills.space import shrinking_axes, slow_directions
+from sb3_options.vmoc.skills.training import ChooserSteps
 from test_sb3_api import OBSERVATIONS
 
 STATES = np.random.default_rng(0).normal(size=(8, 2)).astype(np.float32)

@@ -11,7 +11,7 @@ from torch import tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from helpers import BOX, Counter, randomize, with_territories
-from sb3_options.objectives.perception import perceive_steps
+from sb3_options.learner.perception import perceive_steps
 from sb3_options.replay.views import OptionSamples
 from sb3_options.vmoc import MlpOptionPolicy
 from sb3_options.vmoc.backups import OptionValueBackup

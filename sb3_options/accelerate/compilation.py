@@ -6,6 +6,7 @@ from typing import Any
 
 import torch as th
 
+from sb3_options.accelerate.graphs import is_capturing
 from sb3_options.accelerate.gradients import Gradients, Trainable, differentiate
 
 
@@ -46,6 +47,9 @@ class CompiledLosses:
                 loss, metrics = self._compiled[as_graphs](*arguments)
             return differentiate(self._policy, loss, metrics)
         except Exception as error:  # Compilers fail in many ways. An error of the losses' own comes again without one.
+            if is_capturing.get():
+                # This code has been compiled and run already, so it is the capture that has failed.
+                raise
             self._impossible = True
             reason = next(iter(str(error).strip().splitlines()), "")
             warnings.warn(

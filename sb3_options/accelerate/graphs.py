@@ -2,8 +2,10 @@
 
 import gc
 import threading
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch as th
@@ -20,6 +22,8 @@ _WARM_UP = 4
 _LIFETIME = 2048
 #: How many kinds of call are told apart, such as updates with and without the policy's loss.
 _KINDS = 16
+#: Torch's own answer is lost once a capture has failed.
+is_capturing = ContextVar("is capturing", default=False)
 
 
 @contextmanager
@@ -29,11 +33,13 @@ def _capture(graph: th.cuda.CUDAGraph, device: th.device) -> Iterator[None]:
     gc.disable()
     # Graphs would otherwise share cuBLAS's scratch memory, which is freed with the first of them.
     th._C._cuda_clearCublasWorkspaces()
+    token = is_capturing.set(True)
     try:
         # Other threads, such as one that renders the env, may go on using the GPU.
         with th.cuda.device(device), th.cuda.graph(graph, stream=th.cuda.Stream(), capture_error_mode="thread_local"):
             yield
     finally:
+        is_capturing.reset(token)
         th._C._cuda_clearCublasWorkspaces()
         if collecting:
             gc.enable()
@@ -107,7 +113,15 @@ class Graphs:
             self._kinds[kind] = known + 1
             # Compiled code is made for one memory layout, which has to be the one that a capture will have.
             return method(*copied(arguments))
-        graph = self._kinds[kind] = _Graph(self._policy, method, arguments)
+        try:
+            graph = self._kinds[kind] = _Graph(self._policy, method, arguments)
+        except RuntimeError as error:
+            # Nothing runs during a capture, so the call is still to be made.
+            self.enabled = False
+            self._kinds.clear()
+            reason = next(iter(str(error).strip().splitlines()), "")
+            warnings.warn(f"A CUDA graph could not be captured, and training goes on without graphs: {reason}", stacklevel=2)
+            return method(*arguments)
         return graph.replay(leaves)
 
     def _may_capture(self, method: Any) -> bool:

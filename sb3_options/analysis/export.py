@@ -17,22 +17,35 @@ from sb3_options.envs.extras import require
 from sb3_options.support.files import atomic_write
 from sb3_options.support.masks import has_masks
 from sb3_options.support.spaces import join
-from sb3_options.support.wrappers import observation_statistics
+from sb3_options.common.algorithm import Algorithm
+from sb3_options.support import normalizers
 
 #: The version of ONNX's operators in an exported file, whatever torch's default.
 OPSET = 18
 
 
+def _normalize(values: Tensor, mean: Tensor, std: Tensor, bound: float) -> Tensor:
+    """As a ``VecNormalize``, and under a frame stack as both. Early in an episode the oldest frames are zeros, and stay so."""
+    axis = next((axis for axis, size in enumerate(mean.shape, 1) if values.shape[axis] != size), None)
+    if axis is None:
+        return ((values - mean) / std).clamp(-bound, bound)
+    frames, has_begun = [], th.zeros((), dtype=th.bool)
+    for frame in values.split(mean.shape[axis - 1], axis):
+        has_begun = has_begun | (frame != 0).flatten(1).any(1).view(-1, *[1] * mean.dim())
+        frames.append(_normalize(frame, mean, std, bound) * has_begun)
+    return th.cat([*frames[:-1], _normalize(frame, mean, std, bound)], axis)
+
+
 class _Step(nn.Module):
     """``predict(deterministic=True)`` on tensors: the observation's parts, the state, ``episode_start``, and the controls."""
 
-    def __init__(self, policy: StatefulPolicy, normalizer: VecNormalize | None, controls: list[str]) -> None:
+    def __init__(self, policy: StatefulPolicy, statistics: normalizers.Statistics, controls: list[str]) -> None:
         super().__init__()
         self.policy, self.controls = policy, controls
         self.initial = [th.as_tensor(part) for part in policy.initial_state(1)]
         self.statistics = {
             key: (th.tensor(mean).float(), th.tensor(std).float(), bound)
-            for key, (mean, std, bound) in observation_statistics(normalizer).items()
+            for key, (mean, std, bound) in statistics.items()
             if key in policy.acting_layout.parts
         }
 
@@ -42,7 +55,7 @@ class _Step(nn.Module):
         *state, episode_start = inputs[len(observation) : len(observation) + len(self.initial) + 1]
         controls = dict(zip(self.controls, inputs[len(inputs) - len(self.controls) :], strict=True))
         for key, (mean, std, bound) in self.statistics.items():
-            observation[key] = ((observation[key].float() - mean) / std).clamp(-bound, bound)
+            observation[key] = _normalize(observation[key].float(), mean, std, bound)
         state = [
             th.where(episode_start.reshape(-1, *[1] * (part.dim() - 1)), initial, part)
             for initial, part in zip(self.initial, state, strict=True)
@@ -68,7 +81,8 @@ def export_onnx(
 
     :param model: One of this package's models or policies.
     :param path: The file to write.
-    :param vec_normalize: The ``VecNormalize`` that the model was trained with. By default that of the model's env.
+    :param vec_normalize: The ``VecNormalize`` that the model was trained with. By default that of the model's env, or else the
+        one whose statistics were saved with the model.
     :param action_masks: Whether the step takes action masks. By default, if the model's env has them.
     :param option_input: Add the input ``option``: for each env the option to force, or -1 to let the agent choose.
     """
@@ -76,8 +90,8 @@ def export_onnx(
     policy = model.policy if isinstance(model, BaseAlgorithm) else model
     if not isinstance(policy, StatefulPolicy):
         raise ValueError(f"export_onnx takes this package's models, not {type(model).__name__}. See SB3's guide to exporting.")
-    if isinstance(model, BaseAlgorithm):
-        vec_normalize = vec_normalize or model.get_vec_normalize_env()
+    if isinstance(model, Algorithm):
+        model.follow_normalizer()
         action_masks = (model.env is not None and has_masks(model.env)) if action_masks is None else action_masks
     if action_masks and isinstance(policy.action_space, spaces.Box):
         raise ValueError(f"action_masks needs Discrete actions, not {policy.action_space}. Leave it out.")
@@ -97,7 +111,10 @@ def export_onnx(
         inputs["option"] = np.zeros(n_envs, np.int64)
 
     controls = ["action_masks"] * bool(action_masks) + ["options"] * option_input
-    step = _Step(copy.deepcopy(policy).cpu(), vec_normalize, controls).eval()
+    statistics = policy.vec_normalize_statistics
+    if vec_normalize is not None:
+        statistics = normalizers.observation_statistics(vec_normalize, policy.observation_space)
+    step = _Step(copy.deepcopy(policy).cpu().averaged(), normalizers.known(statistics, "The model"), controls).eval()
     levels = {logger: logger.level for logger in map(logging.getLogger, ("torch.onnx", "onnxscript"))}
     # The exporter reports on its own internals, about which a user can do nothing.
     with th.no_grad(), warnings.catch_warnings():

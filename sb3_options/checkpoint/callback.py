@@ -9,15 +9,18 @@ from typing import Any
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_options.checkpoint import defaults, format_1, model_state, other_callbacks, store
+from sb3_options.checkpoint import defaults, model_state, other_callbacks, store
 from sb3_options.checkpoint.error_hook import ErrorHook
 from sb3_options.checkpoint.experience import experience_of
 from sb3_options.checkpoint.fingerprint import differences, fingerprint
 from sb3_options.checkpoint.lock import FolderLock
 from sb3_options.checkpoint.logs import Logs
 from sb3_options.checkpoint.signals import StopSignals
-from sb3_options.common.configured import ConfiguredAlgorithm
+from sb3_options.common.algorithm import Algorithm
 from sb3_options.support import checks
+from sb3_options.upgrade import FORMAT_VERSION
+from sb3_options.upgrade.checkpoints import upgrade_checkpoint
+from sb3_options.upgrade.weights import upgrade_parameters
 from sb3_options.support.files import atomic_write
 
 #: For people, who may want the model before the run ends. Resuming does not read it.
@@ -72,8 +75,11 @@ class ResumableCheckpoint(BaseCallback):
         model = self.model
         # Starting this script has emptied the run's logs, so they are put back even if it is refused.
         self._logs.restore_files(state["logs"])
-        if isinstance(model, ConfiguredAlgorithm):
-            self._keep_first_defaults(model, format_1.upgrade(state, model) if state["version"] == 1 else state)
+        if isinstance(model, Algorithm) and state["version"] < FORMAT_VERSION:
+            self._keep_first_defaults(model, state := upgrade_checkpoint(state, model))
+            state["model"]["parameters"] = upgrade_parameters(state["model"]["parameters"], state["version"], model.policy)
+        elif isinstance(model, Algorithm):
+            self._keep_first_defaults(model, state)
         else:
             self._refuse_changes(state["settings"])
         self._saved_at = state["model"]["counters"]["num_timesteps"]
@@ -83,7 +89,7 @@ class ResumableCheckpoint(BaseCallback):
         self._logs.resume(state["logs"])
         print(f"Resuming {self.path} at step {model.num_timesteps:,} of {self._total:,.0f}.", file=sys.stderr)
 
-    def _keep_first_defaults(self, model: ConfiguredAlgorithm, state: dict[str, Any]) -> None:
+    def _keep_first_defaults(self, model: Algorithm, state: dict[str, Any]) -> None:
         kept = defaults.to_keep(model, state["settings"], state["defaults"])
         self._settings |= {name: state["settings"][name] for name in kept}
         self._refuse_changes(state["settings"])

@@ -5,15 +5,15 @@ from typing import Any
 
 from sb3_options.checkpoint.fingerprint import describe_setting
 from sb3_options.common import settings
-from sb3_options.common.algorithm import StatefulAlgorithm
-from sb3_options.common.configured import ConfiguredAlgorithm
+from sb3_options.common.off_policy import ReplayAlgorithm
+from sb3_options.common.algorithm import Algorithm
 from sb3_options.replay.ram_check import reserve
 
 
 def current_defaults(algorithm: type) -> dict[str, Any]:
     """This release's defaults, as plain values. An algorithm that declares no settings, such as SB3's, has none."""
     # A baseline lists the defaults that differ from those in its base's constructor.
-    own = getattr(algorithm, "_defaults", {})
+    own = getattr(getattr(algorithm, "definition", None), "defaults", {})
     return {
         name: describe_setting(name, setting.rule(name, own.get(name, setting.default)))
         for name, setting in settings.declared(algorithm).items()
@@ -29,7 +29,7 @@ def _is_valid(setting: settings.Setting, name: str, value: Any) -> bool:
     return True
 
 
-def to_keep(model: ConfiguredAlgorithm, saved_settings: dict[str, Any], saved_defaults: dict[str, Any]) -> dict[str, Any]:
+def to_keep(model: Algorithm, saved_settings: dict[str, Any], saved_defaults: dict[str, Any]) -> dict[str, Any]:
     """The earlier defaults that the run had, for the settings that the user leaves at a default that has since changed."""
     kept, declared = {}, settings.declared(type(model))
     for name, default in current_defaults(type(model)).items():
@@ -44,18 +44,19 @@ def to_keep(model: ConfiguredAlgorithm, saved_settings: dict[str, Any], saved_de
     return kept
 
 
-def rebuild(model: ConfiguredAlgorithm, kept: dict[str, Any], state: dict[str, Any]) -> None:
+def rebuild(model: Algorithm, kept: dict[str, Any], state: dict[str, Any]) -> None:
     """Make the model's policy and buffer anew, with the ``kept`` defaults and a checkpoint's layout, if either differs."""
     if not kept and model.policy_layout | state["layout"] == model.policy_layout:
         return
     frozen = {name for name, parameter in model.policy.named_parameters() if not parameter.requires_grad}
-    # Assigning them one by one would check each against the new defaults of the others.
-    vars(model).update(kept, policy_layout=state["layout"])
-    model._setup_model()
+    size = {}
+    if isinstance(model, ReplayAlgorithm):
+        # The checkpoint has the steps. A buffer that was loaded may have had another size than the setting.
+        model.replay_buffer.reset()
+        size = {"buffer_size": state["settings"]["buffer_size"]}
+    model.rebuild(size | kept, state["layout"])
     for name, parameter in model.policy.named_parameters():
         if name in frozen:
             parameter.requires_grad_(False)
-    if isinstance(model, StatefulAlgorithm):
-        model.replay_buffer = model._make_buffer(state["settings"]["buffer_size"], model.n_envs)
-        reserve(model.replay_buffer, model._total_timesteps)
-        model._forget_episodes()
+    if isinstance(model, ReplayAlgorithm):
+        reserve(model.replay_buffer, state["settings"]["total_timesteps"])

@@ -14,6 +14,7 @@ from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
 from sb3_options.checkpoint import rows
 from sb3_options.checkpoint.logs import Logs
+from sb3_options.replay.ring import EpisodeBuffer
 
 
 class Experience(ABC):
@@ -73,9 +74,9 @@ class OffPolicyExperience(Experience):
         self._train_freq: Any = model.train_freq
         self._rollout_start = model.num_timesteps
         self._position_before_step: int | None = None
-        #: The buffer's files at the last save, with the step and the buffer's position then.
+        #: The buffer's files at the last save, and the buffer with the step, its position and its count of rows then.
         self._chain: list[dict[str, Any]] = []
-        self._last_save: tuple[int, int] | None = None
+        self._last_save: tuple[ReplayBuffer, int, int, int] | None = None
 
     @property
     def _buffer(self) -> ReplayBuffer:
@@ -97,16 +98,26 @@ class OffPolicyExperience(Experience):
         step_is_unstored = self.collecting and self._buffer.pos == self._position_before_step
         return self._model.num_timesteps - (self._model.n_envs if step_is_unstored else 0)
 
+    def _mark(self, steps: int) -> tuple[ReplayBuffer, int, int, int]:
+        return self._buffer, steps, self._buffer.pos, getattr(self._buffer, "rows_written", 0)
+
+    def _count_new_rows(self, steps: int) -> int:
+        """Callbacks may have added rows of their own since the last save, or replaced the buffer."""
+        buffer = self._buffer
+        if self._last_save is None or self._last_save[0] is not buffer:
+            return buffer.size()
+        _, saved_steps, saved_position, saved_rows = self._last_save
+        if isinstance(buffer, EpisodeBuffer):
+            return buffer.rows_written - saved_rows
+        # The position alone would miss whole laps.
+        collected = (steps - saved_steps) // buffer.n_envs
+        return collected + (buffer.pos - saved_position - collected) % buffer.buffer_size
+
     @contextmanager
     def saving(self) -> Iterator[dict[str, Any]]:
         buffer, steps, n_envs = self._buffer, self.steps_kept(), self._model.n_envs
-        new_rows = buffer.size()
-        if self._last_save is not None:
-            saved_steps, saved_position = self._last_save
-            # The position alone would miss whole laps, and the steps alone any rows that a callback has added.
-            new_rows = max((steps - saved_steps) // n_envs, (buffer.pos - saved_position) % buffer.buffer_size)
         try:
-            entry = rows.save(self._folder, buffer, self._chain, new_rows)
+            entry = rows.save(self._folder, buffer, self._chain, self._count_new_rows(steps))
             yield {
                 "buffer": entry,
                 "steps_into_rollout": (steps - self._rollout_start) // n_envs,
@@ -115,7 +126,7 @@ class OffPolicyExperience(Experience):
         except OSError:
             rows.remove_unused(self._folder, self._chain)
             raise
-        self._chain, self._last_save = entry["chain"], (steps, buffer.pos)
+        self._chain, self._last_save = entry["chain"], self._mark(steps)
         rows.remove_unused(self._folder, self._chain)
 
     def files_at_risk(self) -> list[Path]:
@@ -125,7 +136,7 @@ class OffPolicyExperience(Experience):
     def restore(self, state: dict[str, Any]) -> None:
         rows.restore(self._folder, self._buffer, state["buffer"])
         steps, collected = state["model"]["counters"]["num_timesteps"], state["steps_into_rollout"]
-        self._chain, self._last_save = state["buffer"]["chain"], (steps, self._buffer.pos)
+        self._chain, self._last_save = state["buffer"]["chain"], self._mark(steps)
         self._rollout_start = steps - collected * self._model.n_envs
         was_interrupted = self._train_freq.unit == TrainFrequencyUnit.STEP and 0 < collected < self._train_freq.frequency
         if was_interrupted and steps < self._model._total_timesteps:

@@ -11,13 +11,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.save_util import recursive_getattr
 
-from sb3_options.common.acting import ActingAlgorithm
+from sb3_options.common.algorithm import Algorithm
 
-#: The counters of SB3's algorithms, DQN's among them, and those of ours.
-_COUNTERS = (
-    *("_episode_num", "_n_updates", "_current_progress_remaining"),
-    *("_n_calls", "exploration_rate", "_option_usage", "_switch_rate", "_scheduled_rate", "_automatic_steps"),
-)
+#: The counters of SB3's algorithms, DQN's among them.
+_COUNTERS = ("_episode_num", "_n_updates", "_current_progress_remaining", "_n_calls", "exploration_rate")
 
 
 def _normalizer_statistics(model: BaseAlgorithm) -> dict[str, RunningMeanStd]:
@@ -44,6 +41,7 @@ def _without_objects(info: dict[str, Any]) -> dict[str, Any]:
 
 def capture(model: BaseAlgorithm, steps: int) -> dict[str, Any]:
     """The model's state, to be resumed at ``steps``. Raises if it holds a number that is not finite."""
+    own = model.training_state() if isinstance(model, Algorithm) else {}
     learnt = {
         "parameters": model.get_parameters(),
         "variables": {name: recursive_getattr(model, name) for name in model._get_torch_save_params()[1]},
@@ -57,7 +55,7 @@ def capture(model: BaseAlgorithm, steps: int) -> dict[str, Any]:
             )
     return learnt | {
         "counters": {name: vars(model)[name] for name in _COUNTERS if name in vars(model)} | {"num_timesteps": steps},
-        "plan": vars(getattr(model, "_plan", SimpleNamespace())),
+        "own": own,
         "episodes": [_without_objects(info) for info in model.ep_info_buffer or ()],
         "successes": [float(success) for success in model.ep_success_buffer or ()],
         "generators": {
@@ -77,8 +75,6 @@ def restore(model: BaseAlgorithm, state: dict[str, Any]) -> None:
     for name, value in state["variables"].items():
         recursive_getattr(model, name).data.copy_(value)
     vars(model).update(state["counters"])
-    if plan := state.get("plan"):
-        vars(vars(model)["_plan"]).update(plan)
     model._num_timesteps_at_start = model.num_timesteps
     for recent, saved in ((model.ep_info_buffer, state["episodes"]), (model.ep_success_buffer, state["successes"])):
         recent.clear()
@@ -91,6 +87,8 @@ def restore(model: BaseAlgorithm, state: dict[str, Any]) -> None:
         vars(statistics).update(state["normalizer"][name])
     if model.num_timesteps > 0:
         _start_episodes(model)
+    if isinstance(model, Algorithm):
+        model.resume_from(state["own"])
 
     generators = state["generators"]
     random.setstate(generators["python"])
@@ -113,6 +111,3 @@ def _start_episodes(model: BaseAlgorithm) -> None:
         model._last_original_obs = normalizer.get_original_obs()
     # This also makes RecurrentPPO start its LSTM afresh.
     model._last_episode_starts = np.ones(model.n_envs, dtype=bool)
-    if isinstance(model, ActingAlgorithm):
-        model._forget_episodes()
-        model._look_at_env()

@@ -57,6 +57,8 @@ def save(folder: Path, buffer: ReplayBuffer, chain: list[dict[str, Any]], new_ro
     :param chain: The entry's ``chain`` at the last save. Links whose rows have all been overwritten are dropped.
     """
     new_rows, size = min(new_rows, buffer.size()), buffer.buffer_size
+    if new_rows == buffer.size():
+        chain = []
     if new_rows > 0:
         # The row before the new ones has been continued or cut since it was saved.
         start = buffer.pos - min(new_rows + 1, buffer.size())

@@ -10,9 +10,9 @@ import numpy as np
 import torch as th
 
 from sb3_options.support.files import Archive, atomic_write, read_archive, write_archive
+from sb3_options.upgrade import FORMAT_VERSION
 
 FORMAT = "checkpoint"
-FORMAT_VERSION = 2
 _STATE = "state.npz"
 
 

@@ -1,10 +1,9 @@
-"""``predict`` for agents whose state starts with the running option, which a caller can force."""
+"""``predict`` for policies whose state starts with the running option, which a caller can force."""
 
 from typing import Any
 
 import numpy as np
 
-from sb3_options.common.acting import ActingAlgorithm
 from sb3_options.common.policy import State, StatefulPolicy
 from sb3_options.networks.option_heads import NO_OPTION
 from sb3_options.support import checks
@@ -44,28 +43,3 @@ class PolicyWithOptions(StatefulPolicy):
         return options.astype(np.int64)
 
 
-class AlgorithmWithOptions(ActingAlgorithm):
-    """What ``inspect`` and ``option_report`` take."""
-
-    policy: PolicyWithOptions
-
-    def predict(  # type: ignore[override]
-        self,
-        observation: Any,
-        state: State | None = None,
-        episode_start: np.ndarray | None = None,
-        deterministic: bool = False,
-        action_masks: np.ndarray | None = None,
-        option: int | np.ndarray | None = None,
-    ) -> tuple[np.ndarray, State]:
-        """Choose an option and an action. Nothing in the model changes: pass the returned state to the next call.
-
-        :param observation: One observation, or one per env.
-        :param state: What the last call returned; ``None`` at the start.
-        :param episode_start: For each env, whether its episode starts here, which ends its option.
-        :param deterministic: Take the likeliest option and action instead of drawing them.
-        :param action_masks: For each env and discrete action, whether the action is legal.
-        :param option: Force this option: one for all envs, or one for each.
-        :return: The action and the next state, whose first entry is each env's running option.
-        """
-        return self.policy.predict(observation, state, episode_start, deterministic, action_masks, option)

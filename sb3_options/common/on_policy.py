@@ -17,16 +17,20 @@ from torch import Tensor, nn
 
 from sb3_options.accelerate import accelerate
 from sb3_options.common import settings
-from sb3_options.common.acting import ActingAlgorithm, Metrics
-from sb3_options.common.env_output import check_observation, check_rewards
+from sb3_options.common.algorithm import Algorithm, Metrics
+from sb3_options.common.env_output import check_observation, check_rewards, own_copy
+from sb3_options.common.forcing import PolicyWithOptions
+from sb3_options.support.spaces import parts
 from sb3_options.common.policy import StatefulPolicy, TensorState
-from sb3_options.objectives.base import Loss
+from sb3_options.learner.objective import Loss
 from sb3_options.replay.rollouts import Rollout, RolloutBuffer, as_rows
 from sb3_options.support import checks
 from sb3_options.support.masks import read_masks
 from sb3_options.support.nesting import map_leaves
 from sb3_options.support.spaces import TensorObservation, join, map_parts
 
+#: Observation statistics take in this many steps at a time, or at first half of all so far.
+_STATISTICS_STEPS = 1000
 RolloutLength = Annotated[int, checks.whole(1, 10_000_000)]
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="RolloutAlgorithm")
 
@@ -67,7 +71,7 @@ class RolloutPolicy(StatefulPolicy):
         """As ``step``. Return the actions, the same before clipping, any other draws, and the next state."""
 
 
-class RolloutAlgorithm(ActingAlgorithm, OnPolicyAlgorithm):
+class RolloutAlgorithm(Algorithm, OnPolicyAlgorithm):
     """A subclass says which batches a rollout gives (:meth:`_batches`) and what is minimised (:meth:`_losses`).
 
     :param policy: ``MlpPolicy``, ``CnnPolicy`` or ``MultiInputPolicy``. Each chooses its encoder by the observation space.
@@ -91,6 +95,8 @@ class RolloutAlgorithm(ActingAlgorithm, OnPolicyAlgorithm):
     policy: RolloutPolicy  # type: ignore[assignment]
     rollout_buffer: RolloutBuffer  # type: ignore[assignment]
     record_update: bool
+    #: The vectors of the rollouts that the statistics have yet to take in.
+    _unseen: list[dict[str, Tensor]]
 
     #: The rollouts between two dumps of the log, unless ``learn`` is told otherwise.
     _log_interval = 1
@@ -100,7 +106,9 @@ class RolloutAlgorithm(ActingAlgorithm, OnPolicyAlgorithm):
         policy: str | type[RolloutPolicy],
         env: GymEnv | str,
         learning_rate: settings.LearningRate = 3e-4,
-        n_steps: RolloutLength = 2048,
+        n_steps: #: Observation statistics take in this many steps at a time, or at first half of all so far.
+_STATISTICS_STEPS = 1000
+RolloutLength = 2048,
         *,
         gamma: settings.Fraction = 0.99,
         ent_coef: settings.Weight = 0.0,
@@ -128,10 +136,8 @@ class RolloutAlgorithm(ActingAlgorithm, OnPolicyAlgorithm):
         """What a gradient step minimises."""
 
     def _build_model(self) -> None:
-        self._setup_lr_schedule()
-        self.set_random_seed(self.seed)
-        self._build_policy()
-        self.rollout_buffer = RolloutBuffer()
+        super()._build_model()
+        self.rollout_buffer, self._unseen = RolloutBuffer(), []
         self._runner = accelerate(self.policy, self.record_update, False)
 
     def _apply_setting(self, name: str, before: Any) -> None:
@@ -179,8 +185,7 @@ class RolloutAlgorithm(ActingAlgorithm, OnPolicyAlgorithm):
         return True
 
     def _as_batch(self, observation: Any) -> Any:
-        # A VecEnv may write its next observation into the same array.
-        return map_parts(np.array, join(self.policy.layout.batch(observation)[0], self.observation_space))
+        return own_copy(join(self.policy.layout.batch(observation)[0], self.observation_space))
 
     @th.no_grad()
     def _explore(self, observation: Any) -> Any:
@@ -197,11 +202,13 @@ class RolloutAlgorithm(ActingAlgorithm, OnPolicyAlgorithm):
         reached, state = new_obs, self._pending_state
         if ends.any():
             terminated = ends & [not info.get("TimeLimit.truncated", False) for info in infos]
-            reached, state = self._with_final_observations(new_obs, ends, infos), self.policy.restart(state, ends)
+            reached, state = self._final_observations(observation, new_obs, ends, infos), self.policy.restart(state, ends)
+            check_observation(self.policy.layout, reached, self.num_timesteps)
         before = (observation, self._last_masks, self._last_state)
         after = (rewards.astype(np.float32), self._as_batch(reached), self._pending_state, terminated, ends)
         self.rollout_buffer.add(Rollout(*before, actions, draws, *after))
         self._last_obs, self._last_episode_starts, self._last_state, self._pending_state = new_obs, dones, state, None
+        self.follow_normalizer()
         if self._last_masks is not None:
             self._last_masks = read_masks(self._need_env())
 
@@ -218,4 +225,23 @@ class RolloutAlgorithm(ActingAlgorithm, OnPolicyAlgorithm):
         self._record_means(metrics)
         # Until now the statistics had to be those that the rollout was collected with.
         if self._normalizes_observations():
-            self.policy.encoder.update_statistics(as_rows(rollout.observations))
+            self._update_statistics(parts(as_rows(rollout.observations)))
+
+    def _update_statistics(self, observations: dict[str, Tensor]) -> None:
+        """Short rollouts are taken in together, since in a few steps a rare reading cannot be told from a wild one."""
+        self._unseen.append({key: observations[key] for key in self.policy.layout.vector_sizes})
+        rollouts = len(self._unseen)
+        if rollouts * self.n_steps * self.n_envs >= min(_STATISTICS_STEPS, self.num_timesteps / 2):
+            self.policy.encoder.update_statistics(map_leaves(lambda *leaves: th.cat(leaves), *self._unseen), rollouts)
+            self._unseen = []
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_unseen"]
+
+    def dump_logs(self, iteration: int = 0) -> None:
+        if isinstance(self.policy, PolicyWithOptions) and (steps := self.rollout_buffer.steps):
+            previous, options = np.hstack([(step.state[0], step.next_state[0]) for step in steps])
+            for option, count in enumerate(np.bincount(options, minlength=self.policy.n_choices)):
+                self.logger.record(f"options/usage_{option}", count / len(options))
+            self.logger.record("options/switch_rate", np.mean((options != previous) & (previous >= 0)))
+        super().dump_logs(iteration)

@@ -14,8 +14,12 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_device
 from torch import Tensor, nn
 
-from sb3_options.common import migrations
-from sb3_options.common.upkeep import Upkeep, make_optimizer
+from sb3_options.learner.averaging import AveragedWeights
+from sb3_options.replay.views import DistinctSteps
+from sb3_options.support.normalizers import Statistics
+from sb3_options.upgrade import FORMAT_VERSION, arguments, pickles
+from sb3_options.upgrade.weights import upgrade_weights
+from sb3_options.learner.upkeep import Upkeep, make_optimizer
 from sb3_options.networks.beliefs import Belief
 from sb3_options.networks.controllers import Controller, Layers
 from sb3_options.networks.encoder import Encoder, choose_extractor
@@ -36,6 +40,10 @@ def _without(hidden: spaces.Dict, space: Any) -> spaces.Dict:
     return spaces.Dict([(key, part) for key, part in space.items() if key not in hidden.spaces])
 
 
+def _check_averages(policy: Any, *_: Any) -> None:
+    policy.upkeep.check_averages()
+
+
 class StatefulPolicy(BasePolicy):
     """Acting, ``predict`` and saving, around the parts that a subclass adds in :meth:`_build_parts`.
 
@@ -51,7 +59,9 @@ class StatefulPolicy(BasePolicy):
     :param subtract_background: Subtract the running mean image, and scale up what is left. It is for small things on a
         still scene. A channel that is all zero counts as a missing frame, and stays zero.
     :param privileged_keys: Keys of a ``Dict`` observation that only the critics see. The policy acts without them.
-    :param layer_norm: Use LayerNorm in the critics' first hidden layer.
+    :param predict_with_target: ``predict`` acts on an average of the recent weights. With ``False``, actions that are drawn
+        come from the latest weights, as in training.
+    :param layer_norm: Use LayerNorm in the first hidden layer of scalar critics.
     :param n_critics: The number of twins in each critic.
     :param optimizer_class: Adam and AdamW run fused.
     :param optimizer_kwargs: Passed to the optimiser.
@@ -64,6 +74,9 @@ class StatefulPolicy(BasePolicy):
     encoder: Encoder
     belief: Belief | None
     controller: Controller
+    average: AveragedWeights | None
+    #: Those of the ``VecNormalize`` whose observations the policy is given: empty if none, ``None`` if they are unknown.
+    vec_normalize_statistics: Statistics | None
 
     def __init__(
         self,
@@ -81,6 +94,7 @@ class StatefulPolicy(BasePolicy):
         optimizer_kwargs: dict[str, Any] | None = None,
         privileged_keys: list[str] | None = None,
         subtract_background: bool = False,
+        predict_with_target: bool | None = None,
     ) -> None:
         check_spaces(observation_space, action_space)
         if th.get_default_dtype() != th.float32:
@@ -122,6 +136,8 @@ class StatefulPolicy(BasePolicy):
         if self.subtract_background and not self.layout.has_images:
             raise ValueError(f"subtract_background=True needs uint8 images, and {observation_space} has none. Leave it out.")
         self.layer_norm = checks.flag("layer_norm", layer_norm)
+        self.predict_with_target = checks.optional(checks.flag)("predict_with_target", predict_with_target)
+        self.vec_normalize_statistics = {}
         self.n_critics = checks.whole(1, 100)("n_critics", n_critics)
         extractor = (features_extractor_class, self.features_extractor_kwargs)
         preprocessing = (self.normalize_images, self.normalize_observations, self.subtract_background)
@@ -130,13 +146,40 @@ class StatefulPolicy(BasePolicy):
             self.encoder.add_privileged(ObservationLayout(hidden), *preprocessing)
         self.belief = None
         self._build_parts()
+        self.average = self._make_average()
         self.optimizer = make_optimizer(self, optimizer_class, self.optimizer_kwargs, lr_schedule(1))
         self.upkeep = Upkeep(self)
-        self.register_load_state_dict_pre_hook(migrations.rename_weights)
+        for register in (self.register_state_dict_pre_hook, self.register_load_state_dict_pre_hook):
+            register(_check_averages)
+        self.register_load_state_dict_post_hook(_check_averages)
 
     @abstractmethod
     def _build_parts(self) -> None:
         """Add the controller, any belief, and any other network that is to be trained and saved."""
+
+    def _make_average(self) -> AveragedWeights | None:
+        paths = [f"controller.{name}" for name in self.controller.acting_networks()]
+        of_belief = [] if self.belief is None else [f"belief.{name}" for name in self.belief.acting_networks()]
+        return AveragedWeights(self, [*paths, "encoder.preprocessor", "encoder.features_extractor", *of_belief]) if paths else None
+
+    def averaged(self: SelfPolicy) -> SelfPolicy:
+        """A view of this policy that acts on its averaged weights, if it has any."""
+        return self if self.average is None else self.average.acting_for(self)
+
+    def update_statistics(self, steps: DistinctSteps, weight: int, of_observations: bool) -> None:
+        """Take a sample of the replay buffer into the running statistics, as ``weight`` batches."""
+        if of_observations:
+            self.encoder.update_statistics(steps.observations, weight)
+        if self.belief is not None and self.belief.changes is not None:
+            self.belief.changes.update(steps.observations, steps.next_observations, weight)
+
+    def part_holding(self, name: str) -> str | None:
+        """The part that has a network, parameter or buffer of this name, unless the policy has one itself."""
+        for label in (None, "encoder", "belief", "controller"):
+            part = self if label is None else self._modules.get(label)
+            if part is not None and any(name in table for table in (part._modules, part._parameters, part._buffers)):
+                return label
+        return None
 
     def _layers(self) -> Layers:
         return Layers(self.net_arch, self.activation_fn, self.n_critics, self.layer_norm, self.encoder.privileged_size)
@@ -145,7 +188,7 @@ class StatefulPolicy(BasePolicy):
         try:
             return super().__getattr__(name)
         except AttributeError:
-            if name.startswith("_") or (part := migrations.part_holding(self, name)) is None:
+            if name.startswith("_") or (part := self.part_holding(name)) is None:
                 raise
             return getattr(self._modules[part], name)
 
@@ -230,7 +273,8 @@ class StatefulPolicy(BasePolicy):
         tensors, tensor_state, vectorized = self._inputs(observation, state, episode_start)
         action_masks = ambient_masks() if action_masks is None else action_masks
         masks = None if action_masks is None else check_masks(action_masks, self.action_space, len(tensor_state[0]))
-        actions, after = self.step(
+        acting = self.averaged() if deterministic or self.predict_with_target is not False else self
+        actions, after = acting.step(
             tensors, tensor_state, deterministic, None if masks is None else self.to_tensor(masks), **controls
         )
         next_state = tuple(part.cpu().numpy() for part in after)
@@ -289,22 +333,31 @@ class StatefulPolicy(BasePolicy):
         names = [name for name in checks.argument_names(type(self)) if name != "lr_schedule"]
         return {"lr_schedule": self._dummy_schedule, **{name: getattr(self, name) for name in names if hasattr(self, name)}}
 
+    def load_from_vector(self, vector: np.ndarray) -> None:
+        self.upkeep.check_averages()
+        super().load_from_vector(vector)
+
     def save(self, path: PathOrFile) -> None:
         """Save the policy on its own. An existing file is replaced only by a whole one."""
         contents = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}
+        contents["vec_normalize_statistics"] = self.vec_normalize_statistics
         with atomic_write(path) as file:
-            th.save({**contents, "format_version": migrations.FORMAT_VERSION}, file, pickle_module=cloudpickle)
+            th.save({**contents, "format_version": FORMAT_VERSION}, file, pickle_module=cloudpickle)
 
     @classmethod
     def load(cls: type[SelfPolicy], path: PathOrFile, device: th.device | str = "auto") -> SelfPolicy:
         """Load a policy that :meth:`save` wrote. The file is a pickle: open only those you trust."""
         try:
-            saved = th.load(find_file(path, ""), map_location=get_device(device), weights_only=False)
+            saved = th.load(find_file(path, ""), map_location=get_device(device), pickle_module=pickles, weights_only=False)
         except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
             raise ValueError(f"{path} is truncated, damaged or not a saved policy ({error}). Use another copy.") from error
-        check_version(
-            "policy", saved.get("format_version") if isinstance(saved, dict) else None, migrations.FORMAT_VERSION, path
-        )
-        policy = cls(**(migrations.added_policy_arguments(cls, saved["format_version"]) | saved["data"]))
-        policy.load_state_dict(saved["state_dict"])
+        version = saved.get("format_version") if isinstance(saved, dict) else None
+        check_version("policy", version, FORMAT_VERSION, path)
+        version, weights = saved["format_version"], saved["state_dict"]
+        policy = cls(**(arguments.added_policy_arguments(cls, version, weights) | saved["data"]))
+        if version < FORMAT_VERSION:
+            weights = upgrade_weights(weights, version, policy)
+            saved["vec_normalize_statistics"] = arguments.vec_normalize_statistics(weights)
+        policy.load_state_dict(weights)
+        policy.vec_normalize_statistics = saved["vec_normalize_statistics"]
         return policy.to(get_device(device))

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from sb3_options.networks.changes import Changes
 from sb3_options.networks.cores import RecurrentCore
 from sb3_options.networks.distributions import sample_gaussian
-from sb3_options.networks.generative import VariationalModel
 from sb3_options.networks.heads import ActionHead
 from sb3_options.networks.normalization import RunningMean
 from sb3_options.support.spaces import TensorObservation
@@ -51,6 +50,10 @@ class Belief(nn.Module):
         self.memory = RecurrentCore(hidden_size, hidden_size, rnn_type, activation_fn)
         #: The size of the TD loss, against which other losses on the belief are weighed.
         self.td_scale = RunningMean(window=100)
+
+    def acting_networks(self) -> list[str]:
+        """The paths of the networks whose weights are averaged for ``predict``."""
+        return ["embedding", "memory", *(["changes"] if self.changes is not None else [])]
 
     def initial_state(self, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
         size = self.memory.state_size + (0 if self.changes is None else self.changes.state_size)
@@ -95,28 +98,3 @@ class Belief(nn.Module):
         return self.for_acting(outputs), None
 
 
-class VariationalBelief(Belief):
-    """A belief with a latent state. The agent acts on the posterior's mean, and trains on samples from it."""
-
-    def add_model(self, space: spaces.Space, latent_dim: int, keep_outputs: bool, activation_fn: type[nn.Module]) -> None:
-        """:param keep_outputs: Whether the belief holds the core's outputs after the latent state."""
-        hidden_size = self.memory.hidden_size
-        self.model = VariationalModel(space, self.head.size, hidden_size, latent_dim, activation_fn)
-        self.keep_outputs = keep_outputs
-        self.size += latent_dim if keep_outputs else latent_dim - hidden_size
-        #: Without its losses nothing would hold the posterior's noise in check, so training then uses the mean too.
-        self.draws_samples = True
-
-    def _join(self, latents: Tensor, outputs: Tensor) -> Tensor:
-        return th.cat([latents, outputs], dim=-1) if self.keep_outputs else latents
-
-    def for_acting(self, outputs: Tensor) -> Tensor:
-        return self._join(self.model.posterior(outputs)[0], outputs)
-
-    def for_training(self, outputs: Tensor, state: Tensor) -> tuple[Tensor, Latents | None]:
-        if not self.draws_samples:
-            return super().for_training(outputs, state)
-        before = state[None, :, : self.memory.hidden_size] if self.memory.state_size else th.zeros_like(outputs[:1])
-        mean, log_std = self.model.posterior(th.cat([before, outputs]))
-        samples = sample_gaussian(mean, log_std)
-        return self._join(samples[1:], outputs), Latents(mean, log_std, samples)

@@ -30,12 +30,13 @@ def input_gains(n_features: int, n_actions: int) -> Tensor:
 
 def choose_critic(critic_type: str, action_space: spaces.Space, layer_norm: Any) -> str:
     """What a policy's ``critic_type`` stands for: ``"categorical"`` or ``"scalar"``."""
-    possible = isinstance(action_space, spaces.Box) and bool(layer_norm)
-    if checks.choice("auto", "categorical", "scalar")("critic_type", critic_type) == "auto":
-        return "categorical" if possible else "scalar"
-    if critic_type == "categorical" and not possible:
-        raise ValueError("critic_type='categorical' needs Box actions and layer_norm=True. Leave it out.")
-    return critic_type
+    is_box = isinstance(action_space, spaces.Box)
+    critic_type = checks.choice("auto", "categorical", "scalar")("critic_type", critic_type)
+    if critic_type == "categorical" and not is_box:
+        raise ValueError("critic_type='categorical' needs Box actions. Leave it out.")
+    if is_box and critic_type != "scalar" and not checks.flag("layer_norm", layer_norm):
+        raise ValueError("layer_norm=False is for scalar critics. Add critic_type='scalar' to policy_kwargs, or leave it out.")
+    return critic_type.replace("auto", "categorical" if is_box else "scalar")
 
 
 class _NormalizedLayer(nn.Module):
@@ -81,7 +82,7 @@ class CategoricalCritic(nn.Module):
 
     atoms: Tensor
     option_codes: Tensor
-    gains: Tensor | None
+    gains: Tensor
 
     def __init__(
         self,
@@ -90,7 +91,7 @@ class CategoricalCritic(nn.Module):
         n_options: int,
         net_arch: list[int],
         activation_fn: type[nn.Module],
-        gains: Tensor | None = None,
+        gains: Tensor,
     ) -> None:
         super().__init__()
         self.members = n_critics
@@ -104,19 +105,12 @@ class CategoricalCritic(nn.Module):
         self.output_weight = nn.Parameter(th.zeros(n_critics, N_ATOMS, widths[-1]))
         self.output_bias = nn.Parameter(th.zeros(n_critics, N_ATOMS, 1))
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        if self.gains is not None and f"{prefix}output_weight" in state_dict:
-            # A critic that was stored without gains learnt on plain inputs.
-            state_dict.setdefault(f"{prefix}gains", th.ones_like(self.gains))
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-
     def unit_rows(self) -> list[Tensor]:
         """The weights whose size normalisation hides. Their rows start at norm 1."""
         return [layer.weight for layer in self.hidden]
 
     def _columns(self, inputs: Tensor, options: Tensor | None) -> Tensor:
-        if self.gains is not None:
-            inputs = inputs * self.gains
+        inputs = inputs * self.gains
         if self.option_codes.numel():
             inputs = th.cat([inputs, self.option_codes[options]], dim=-1)
         return inputs.T.expand(self.members, -1, -1)

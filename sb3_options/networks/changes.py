@@ -41,5 +41,9 @@ class Changes(nn.Module):
         vectors = th.cat([self._vectors(stretch) for stretch in stretches]).view(-1, batch_size, self.size)
         return self._standardize(vectors[1:] - vectors[:-1])
 
-    def update(self, frames: TensorObservation, next_frames: TensorObservation, mask: Tensor) -> None:
-        self.scale.update(self._vectors(next_frames) - self._vectors(frames), mask, 1)
+    def update(self, frames: TensorObservation, next_frames: TensorObservation, weight: int = 1) -> None:
+        self.scale.update(self.between(frames, next_frames), weight)
+
+    def between(self, frames: TensorObservation, next_frames: TensorObservation) -> Tensor:
+        """In the observation's own units: (rows, size)."""
+        return self._vectors(next_frames) - self._vectors(frames)

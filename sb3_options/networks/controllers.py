@@ -11,7 +11,7 @@ from sb3_options.networks.categorical import CategoricalCritic, input_gains
 from sb3_options.networks.coefficient import Coefficient
 from sb3_options.networks.distributions import Categorical
 from sb3_options.networks.heads import ActionHead, DiscreteHead
-from sb3_options.networks.layers import DuelingEnsemble, Ensemble, NormalizedTrunk, perceptron, target_of
+from sb3_options.networks.layers import DuelingEnsemble, Ensemble, NormalizedTrunk, ScalarCritic, Trunk, target_of
 from sb3_options.networks.normalization import RewardScale
 
 #: Critics predict values in units of this many typical rewards, which keeps their outputs near 1.
@@ -29,8 +29,7 @@ class Layers(NamedTuple):
     layer_norm: bool
     #: The number of features that only the critics get, after the others.
     n_privileged: int = 0
-    #: Whether the controller learns the task from observations, as opposed to skills, or from a belief.
-    plain: bool = False
+    categorical: bool = False
 
 
 class Controller(nn.Module, ABC):
@@ -43,6 +42,10 @@ class Controller(nn.Module, ABC):
     def coefficients(self) -> dict[str, Coefficient]:
         """Each coefficient that may be tuned, by the name of its setting."""
         return {}
+
+    def acting_networks(self) -> list[str]:
+        """The names of the networks whose weights are averaged for ``predict``. On-policy methods have none."""
+        return []
 
     def initial_state(self, n_envs: int) -> tuple[np.ndarray, ...]:
         """What the controller itself carries from step to step, at an episode's start."""
@@ -66,6 +69,10 @@ class SoftController(Controller):
     def coefficients(self) -> dict[str, Coefficient]:
         return {"ent_coef": self.temperature}
 
+    def ent_coef(self) -> Tensor:
+        """The temperature, in units of reward."""
+        return self.temperature(self.reward_scale())
+
     def value_unit(self) -> Tensor:
         """The return that a critic's output of 1 stands for."""
         return self.reward_scale() * _VALUE_UNIT
@@ -84,8 +91,6 @@ class QController(SoftController):
     head: DiscreteHead
     #: The chance of a uniformly random action.
     exploration_rate: Tensor
-    #: Whether the target networks choose the actions outside training.
-    predict_with_target = False
 
     def __init__(self, n_features: int, head: ActionHead, layers: Layers, ent_coef: float | str) -> None:
         super().__init__(head, ent_coef)
@@ -94,66 +99,74 @@ class QController(SoftController):
         self.critic = DuelingEnsemble(layers.n_critics, n_features, head.size + 1, *hidden)
         self.critic_target = target_of(self.critic)
 
-    def _acting_critic(self, predicting: bool) -> Ensemble:
-        return self.critic_target if predicting and self.predict_with_target else self.critic
+    def acting_networks(self) -> list[str]:
+        return ["critic"]
 
-    def q_values(self, features: Tensor, predicting: bool = False) -> Tensor:
+    def q_values(self, features: Tensor) -> Tensor:
         """Each action's soft value, in units of return: (batch, actions)."""
-        return self._acting_critic(predicting)(features).mean(0) * self.value_unit()
-
-    def act(
-        self,
-        features: Tensor,
-        state: tuple[Tensor, ...],
-        deterministic: bool,
-        action_masks: Tensor | None,
-        predicting: bool = False,
-    ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        if deterministic:
-            # Training never asks for deterministic actions.
-            return self.head.act(self._acting_critic(True)(features).mean(0), True, action_masks), ()
-        log_probs = softmax_policy(
-            self.head, self.q_values(features, predicting), self.temperature(self.reward_scale()), action_masks
-        ).log_probs
-        follows_policy = th.rand_like(log_probs[:, :1]) >= self.exploration_rate
-        return self.head.act(log_probs * follows_policy, False, action_masks), ()
-
-
-class ActorCriticController(SoftController):
-    """SAC's actor and twin critics: for continuous actions, or where the critics see more than the policy."""
-
-    def __init__(self, n_features: int, head: ActionHead, layers: Layers, ent_coef: float | str) -> None:
-        super().__init__(head, ent_coef)
-        self.critic = self._make_critic(n_features + layers.n_privileged + head.n_critic_inputs, layers)
-        self.critic_target = target_of(self.critic)
-        self.actor = self._make_actor(n_features, layers)
-
-    def _make_critic(self, n_inputs: int, layers: Layers) -> Any:
-        hidden = (layers.net_arch["qf"], layers.activation_fn, layers.layer_norm)
-        return Ensemble(layers.n_critics, n_inputs, self.head.values_per_state, *hidden)
-
-    def _make_actor(self, n_features: int, layers: Layers) -> nn.Module:
-        return perceptron(n_features, self.head.n_outputs, layers.net_arch["pi"], layers.activation_fn)
+        return self.critic(features).mean(0) * self.value_unit()
 
     def act(
         self, features: Tensor, state: tuple[Tensor, ...], deterministic: bool, action_masks: Tensor | None
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        return self.head.act(self.actor(features), deterministic, action_masks), ()
+        values = self.critic(features).mean(0)
+        if deterministic:
+            return self.head.act(values, True, action_masks), ()
+        log_probs = softmax_policy(self.head, values, self.ent_coef() / self.value_unit(), action_masks).log_probs
+        follows_policy = th.rand_like(log_probs[:, :1]) >= self.exploration_rate
+        return self.head.act(log_probs * follows_policy, False, action_masks), ()
 
 
-class CategoricalController(SoftController):
-    """The base of controllers with a categorical critic, whose unit follows the returns instead of the rewards."""
+class ActorCritic(SoftController):
+    """SAC's actor and twin critics: for continuous actions, or where the critics see more than the policy.
 
+    With categorical critics, the actor's layers are normalised too, and the unit follows the returns instead of the rewards.
+    """
+
+    critic: Any
     #: The largest size of a return that has been seen lately, or 0. The algorithm fills it in.
     largest_return: Tensor
-    #: The rows of normalised layers go back to norm 1 after each update. Rows that grow learn ever slower.
-    keeps_unit_rows = True
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self.register_buffer("largest_return", th.zeros(()))
+    def __init__(self, n_features: int, head: ActionHead, layers: Layers, ent_coef: float | str) -> None:
+        super().__init__(head, ent_coef)
+        #: The rows of normalised layers go back to norm 1 after each update. Rows that grow learn ever slower.
+        self.is_categorical = self.keeps_unit_rows = layers.categorical
+        if layers.categorical:
+            self.register_buffer("largest_return", th.zeros(()))
+        trunk = (NormalizedTrunk if layers.categorical else Trunk)(n_features, layers.net_arch["pi"], layers.activation_fn)
+        self.actor = self._make_actor(trunk)
+        self.critic = self._make_critic(n_features + layers.n_privileged + head.n_critic_inputs, layers)
+        self.critic_target = target_of(self.critic)
+
+    def _make_actor(self, trunk: Trunk) -> nn.Module:
+        return nn.Sequential(*([trunk] if self.is_categorical else trunk), nn.Linear(trunk.output_dim, self.head.n_outputs))
+
+    def _make_critic(self, n_inputs: int, layers: Layers, n_options: int = 1) -> nn.Module:
+        hidden = (layers.net_arch["qf"], layers.activation_fn)
+        if not layers.categorical:
+            return ScalarCritic(layers.n_critics, n_inputs, self.head.values_per_state, *hidden, layers.layer_norm)
+        gains = input_gains(n_inputs - self.head.size, self.head.size)
+        return CategoricalCritic(layers.n_critics, n_inputs, n_options, *hidden, gains)
+
+    def acting_networks(self) -> list[str]:
+        return ["actor"]
+
+    def outputs(self, features: Tensor, options: Tensor | None = None) -> Tensor:
+        """The action head's inputs."""
+        return self.actor(features)
+
+    def draw_next_options(self, features: Tensor, running: Tensor | None) -> tuple[Tensor | None, Tensor | float]:
+        """An option for each state, and what choosing it adds to the return, in units of reward."""
+        return running, 0.0
+
+    def act(
+        self, features: Tensor, state: tuple[Tensor, ...], deterministic: bool, action_masks: Tensor | None
+    ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        return self.head.act(self.outputs(features), deterministic, action_masks), ()
 
     def value_unit(self) -> Tensor:
+        if not self.is_categorical:
+            return super().value_unit()
         return nn.functional.threshold(self.largest_return, 1e-30, 1.0) / _LARGEST_VALUE
 
     def _bonus_sizes(self) -> dict[str, float]:
@@ -165,19 +178,3 @@ class CategoricalController(SoftController):
         coefficients, scale = self.coefficients(), self.reward_scale()
         sizes = self._bonus_sizes().items()
         return sum(size * float(coefficients[name](scale)) for name, size in sizes if not coefficients[name].relative)
-
-    def entropy_target(self, setting: float | str) -> float:
-        """``"auto"`` is half of SAC's: minus half the action's size."""
-        return -self.head.size / 2 if isinstance(setting, str) else setting
-
-
-class CategoricalActorCritic(CategoricalController, ActorCriticController):
-    """For ``Box`` actions: the critics are categorical, and the actor's layers are normalised."""
-
-    def _make_critic(self, n_inputs: int, layers: Layers) -> CategoricalCritic:
-        gains = input_gains(n_inputs - self.head.size, self.head.size)
-        return CategoricalCritic(layers.n_critics, n_inputs, 1, layers.net_arch["qf"], layers.activation_fn, gains)
-
-    def _make_actor(self, n_features: int, layers: Layers) -> nn.Module:
-        trunk = NormalizedTrunk(n_features, layers.net_arch["pi"], layers.activation_fn)
-        return nn.Sequential(trunk, nn.Linear(trunk.output_dim, self.head.n_outputs))

@@ -148,8 +148,8 @@ class SquashedGaussian:
         return self.log_prob(actions.clamp(-0.999, 0.999).atanh()).clamp(min=_LOWEST_LOG_DENSITY * actions.shape[-1])
 
     def entropy_surplus(self, entropy: Tensor, target: float | str) -> Tensor:
-        """How far ``entropy`` is above its target. "auto" is minus the action's size, as in SAC."""
-        return entropy - (-self.mean.shape[-1] if isinstance(target, str) else target)
+        """How far ``entropy`` is above its target. "auto" is minus half the action's size."""
+        return entropy - (-self.mean.shape[-1] / 2 if isinstance(target, str) else target)
 
 
 def gaussian_log_density(values: Tensor, mean: Tensor, std: Tensor) -> Tensor:

@@ -73,9 +73,9 @@ class Encoder(nn.Module):
         """Features or beliefs, followed by those of any privileged parts."""
         return features if self.privileged is None else th.cat([features, self.privileged(observations)], dim=-1)
 
-    def update_statistics(self, observations: TensorObservation, mask: Tensor | None = None, weight: int = 1) -> None:
+    def update_statistics(self, observations: TensorObservation, weight: int = 1) -> None:
         for encoder in filter(None, (self, self.privileged)):
-            encoder.preprocessor.update(observations, mask, weight)
+            encoder.preprocessor.update(observations, weight)
 
     def add_critic_extractor(self, shared: bool) -> None:
         """Give the critics an extractor, their own or the policy's, with a target copy."""

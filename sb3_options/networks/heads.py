@@ -27,10 +27,10 @@ from sb3_options.support.spaces import action_size, choice_sizes
 class ActionCritic(Protocol):
     """What a head needs of twin critics. ``inputs`` come from :meth:`ActionHead.critic_inputs`."""
 
-    def values(self, inputs: Tensor, options: Tensor) -> Tensor:
+    def values(self, inputs: Tensor, options: Any) -> Tensor:
         """Each row's values under its option: (twins, batch, the head's ``values_per_state``)."""
 
-    def values_to_climb(self, inputs: Tensor, options: Tensor) -> tuple[Tensor, Tensor]:
+    def values_to_climb(self, inputs: Tensor, options: Any) -> tuple[Tensor, Tensor]:
         """The value whose gradient a policy follows, and the lowest twin's without a gradient: two (batch,)."""
 
 
@@ -113,7 +113,7 @@ class ActionHead(ABC):
 
     @abstractmethod
     def policy_values(
-        self, critic: ActionCritic, features: Tensor, options: Tensor, distribution: Any, draw: Draw
+        self, critic: ActionCritic, features: Tensor, options: Any, distribution: Any, draw: Draw
     ) -> tuple[Tensor, Tensor]:
         """What a policy is worth: the value that it climbs, and the lowest twin's without a gradient."""
 
@@ -165,7 +165,7 @@ class DiscreteHead(ActionHead):
         return pick(values, actions[:, 0])
 
     def policy_values(
-        self, critic: ActionCritic, features: Tensor, options: Tensor, distribution: Categorical, draw: Draw
+        self, critic: ActionCritic, features: Tensor, options: Any, distribution: Categorical, draw: Draw
     ) -> tuple[Tensor, Tensor]:
         with th.no_grad():
             lowest = critic.values(features, options).amin(0)
@@ -252,7 +252,7 @@ class BoxHead(ActionHead):
         return np.minimum(low + 0.5 * (actions.reshape(-1, *low.shape) + 1) * (high - low), high).astype(low.dtype)
 
     def from_env(self, actions: np.ndarray) -> np.ndarray:
-        """An action beyond the bounds is clipped, as SB3's agents clip theirs."""
+        """An action beyond the bounds is clipped, as envs clip it."""
         low, high = self.space.low.ravel(), self.space.high.ravel()
         return (2 * (self._rows(actions) - low) / np.where(high > low, high - low, 1) - 1).clip(-1, 1).astype(np.float32)
 
@@ -263,7 +263,7 @@ class BoxHead(ActionHead):
         return values.squeeze(-1)
 
     def policy_values(
-        self, critic: ActionCritic, features: Tensor, options: Tensor, distribution: SquashedGaussian, draw: Draw
+        self, critic: ActionCritic, features: Tensor, options: Any, distribution: SquashedGaussian, draw: Draw
     ) -> tuple[Tensor, Tensor]:
         return critic.values_to_climb(self.critic_inputs(features.detach(), draw.actions), options)
 

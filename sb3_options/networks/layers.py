@@ -132,6 +132,18 @@ class Ensemble(nn.Module):
         return (_NarrowLinear.apply if by_hand else _narrow_linear)(values, *self.output.weights(frozen)).mT
 
 
+class ScalarCritic(Ensemble):
+    """Twin critics that predict the mean return, whatever the option."""
+
+    def values(self, inputs: Tensor, options: Tensor | None = None) -> Tensor:
+        return self(inputs)
+
+    def values_to_climb(self, inputs: Tensor, options: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The lowest twin's value, with a gradient for the inputs and without: two (batch,)."""
+        lowest = self(inputs, frozen=True).squeeze(-1).amin(0)
+        return lowest, lowest.detach()
+
+
 class DuelingEnsemble(Ensemble):
     """Q-networks with one output more than there are actions: the first is added to the others, less their mean.
 

@@ -1,6 +1,6 @@
 """Running statistics that free learning from the units of observations and rewards.
 
-They are updated from replayed batches, on the policy's device, and saved with the policy.
+They are updated on the policy's device, and saved with the policy.
 """
 
 import math
@@ -19,6 +19,23 @@ from sb3_options.support.spaces import ObservationLayout, TensorObservation, par
 _GAUSSIAN_KURTOSIS = 3.0
 #: Standardised values are clipped at this many deviations.
 _LARGEST_DEVIATION = 10.0
+#: Until there are statistics, values are clipped at this size, whose square leaves room in a float32.
+_LARGEST_VALUE = 1e6
+#: What the rarest spikes shrink to.
+_SMALLEST_SPIKE = 3**-0.5
+#: So many of a sample's lowest and highest values of an entry may be wild, if the sample has five times as many.
+_WILD_READINGS = 8
+
+
+def count_wild(sample: Tensor) -> int:
+    """How many of a sample's rows may be wild, on either side."""
+    return min(_WILD_READINGS, len(sample) // 5)
+
+
+def winsorize(sample: Tensor) -> Tensor:
+    """Each entry's few most extreme values, brought in to the nearest of the others. No row may stand in ``sample`` twice."""
+    low, high = (sample.topk(count_wild(sample) + 1, 0, largest).values[-1] for largest in (False, True))
+    return sample.clamp(low, high)
 
 
 class RunningMean(nn.Module):
@@ -27,11 +44,11 @@ class RunningMean(nn.Module):
     mean: Tensor
     count: Tensor
 
-    def __init__(self, shape: tuple[int, ...] = (), window: int = 1000) -> None:
+    def __init__(self, shape: tuple[int, ...] = (), window: int = 1000, persistent: bool = True) -> None:
         super().__init__()
         self.window = window
-        self.register_buffer("mean", th.zeros(shape))
-        self.register_buffer("count", th.zeros(()))
+        self.register_buffer("mean", th.zeros(shape), persistent)
+        self.register_buffer("count", th.zeros(()), persistent)
 
     def update(self, value: Tensor, weight: int = 1) -> Tensor:
         """Take in a value as if ``weight`` times, and return the new mean. One that is not finite changes nothing."""
@@ -55,7 +72,10 @@ class RewardScale(nn.Module):
 
 
 class Standardize(nn.Module):
-    """Zero mean and unit variance in each dimension, clipped at ten deviations. The identity until updated."""
+    """Zero mean and unit variance in each dimension, clipped at ten deviations. The identity until updated.
+
+    A few wild readings in a sample do not reach the statistics.
+    """
 
     inverse_std: Tensor
     bound: Tensor
@@ -65,7 +85,7 @@ class Standardize(nn.Module):
         self.center = RunningMean(shape)
         self.variance = RunningMean(shape)
         self.register_buffer("inverse_std", th.ones(shape))
-        self.register_buffer("bound", th.tensor(th.finfo(th.float32).max))
+        self.register_buffer("bound", th.tensor(_LARGEST_VALUE))
 
     def forward(self, values: Tensor) -> Tensor:
         bound = self.bound
@@ -75,13 +95,32 @@ class Standardize(nn.Module):
         """Back in the values' own units."""
         return standardized / self.inverse_std + self.center.mean
 
-    def update(self, values: Tensor, mask: Tensor | None, weight: int) -> None:
-        values = values.float()
-        center = self.center.update(masked_mean(values, mask, per_feature=True), weight)
-        variance = self.variance.update(masked_mean((values - center).square(), mask, per_feature=True), weight)
-        # The relative floor keeps the rounding error of a constant input from being blown up into a signal.
-        self.inverse_std.copy_((variance + 1e-10 * center.square() + 1e-12).rsqrt())
+    def update(self, sample: Tensor, weight: int = 1) -> None:
+        """Take in distinct steps, as if ``weight`` times."""
+        self._take_in(winsorize(sample.float()), weight)
+
+    def _take_in(self, values: Tensor, weight: int) -> None:
+        center = self.center.update(values.mean(0), weight)
+        variance = self.variance.update((values - center).square().mean(0), weight)
+        self.inverse_std.copy_((variance + self._rounding()).rsqrt())
         self.bound.fill_(_LARGEST_DEVIATION)
+
+    def _rounding(self) -> Tensor:
+        """A floor under the variance, which keeps the rounding error of a constant input from being blown up into a signal."""
+        return 1e-10 * self.center.mean.square() + 1e-12
+
+    def change_units(self, factor: Tensor, shift: Tensor) -> None:
+        """Give the same results from now on, for inputs that are ``factor`` times what they were, plus ``shift``."""
+        self.center.mean.mul_(factor).add_(shift)
+        self.variance.mean.mul_(factor.square())
+        self.inverse_std.div_(factor)
+
+    def count_as_standard(self, bound: float) -> None:
+        """Take the inputs so far to have been standardised already, and clipped at ``bound``."""
+        self.variance.mean.fill_(1.0)
+        self.bound.fill_(bound)
+        for moment in self.children():
+            moment.count.fill_(moment.window)  # type: ignore[operator]
 
 
 class StandardizeSpikes(Standardize):
@@ -94,22 +133,20 @@ class StandardizeSpikes(Standardize):
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__(shape)
         self.fourth_moment = RunningMean(shape)
+        self.bound = self.bound.expand(shape).clone()
 
-    def update(self, values: Tensor, mask: Tensor | None, weight: int) -> None:
-        super().update(values, mask, weight)
-        powers = (values.float() - self.center.mean).square().square()
-        moment = self.fourth_moment.update(masked_mean(powers, mask, per_feature=True), weight)
-        excess = (moment * self.inverse_std**4 / _GAUSSIAN_KURTOSIS).clamp(min=1)
+    def _take_in(self, values: Tensor, weight: int) -> None:
+        super()._take_in(values, weight)
+        moment = self.fourth_moment.update((values - self.center.mean).square().square().mean(0), weight)
+        excess = (moment * self.inverse_std**4 / _GAUSSIAN_KURTOSIS).nan_to_num().clamp(min=1)
         # The second term keeps the rarest spikes, which may be a signal, from fading away.
         self.inverse_std.div_(th.minimum(excess, 3 * excess.sqrt()))
+        # Spikes that are too few to reach the statistics get the same size.
+        self.bound.masked_fill_(self.variance.mean <= self._rounding(), _SMALLEST_SPIKE)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        if f"{prefix}variance.mean" in state_dict:
-            # Statistics that were stored without this moment start as a Gaussian's, so the inputs change gradually.
-            moment = _GAUSSIAN_KURTOSIS * state_dict[f"{prefix}variance.mean"].square()
-            state_dict.setdefault(f"{prefix}fourth_moment.mean", moment.nan_to_num())
-            state_dict.setdefault(f"{prefix}fourth_moment.count", state_dict[f"{prefix}variance.count"])
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+    def change_units(self, factor: Tensor, shift: Tensor) -> None:
+        super().change_units(factor, shift)
+        self.fourth_moment.mean.mul_(factor**4)
 
 
 class OneHot(nn.Module):
@@ -169,9 +206,8 @@ class SubtractBackground(Standardize):
         scale = self.inverse_std * self._shown(values)
         return ((self.to_float(values) - self.center.mean) * scale).clamp(-self.bound, self.bound)
 
-    def update(self, values: Tensor, mask: Tensor | None, weight: int) -> None:
-        shares = self._shown(values) if mask is None else self._shown(values) * mask[:, None, None, None]
-        frames = values.float() * self.to_float.factor
+    def update(self, sample: Tensor, weight: int = 1) -> None:
+        shares, frames = self._shown(sample), sample.float() * self.to_float.factor
         # With nothing shown these are 0 / 0, which the running means pass over.
         center = self.center.update((frames * shares).sum(0) / shares.sum(0), weight)
         squares = (frames - center).square().mean((2, 3), keepdim=True)
@@ -228,9 +264,11 @@ class Preprocessor(nn.Module):
             return _with_feature_axis(next(iter(self.steps))(observations))
         return {key: _with_feature_axis(step(observations[key])) for key, step in zip(self.keys, self.steps, strict=True)}
 
-    def update(self, observations: TensorObservation, mask: Tensor | None = None, weight: int = 1) -> None:
-        """Update the statistics from a batch that counts ``weight`` times, leaving out the rows where ``mask`` is 0."""
-        named = parts(observations)
-        for key, step in zip(self.keys, self.steps, strict=True):
-            if isinstance(step, Standardize):
-                step.update(named[key], mask, weight)
+    def standardizers(self) -> dict[str, Standardize]:
+        """The steps that have statistics, by their part of the observation."""
+        return {key: step for key, step in zip(self.keys, self.steps, strict=True) if isinstance(step, Standardize)}
+
+    def update(self, observations: TensorObservation, weight: int = 1) -> None:
+        """Update the statistics from distinct steps, which count ``weight`` times."""
+        for key, step in self.standardizers().items():
+            step.update(parts(observations)[key], weight)

@@ -24,8 +24,8 @@ class WithOptions(EpisodeBuffer):
     def column_specs(self) -> dict[str, ColumnSpec]:
         return super().column_specs() | dict.fromkeys(("options", "previous_options"), ((), np.dtype(np.int64)))
 
-    def _state_entries(self, state: State | None, next_state: State | None, continues: np.ndarray) -> dict[str, Any]:
-        return super()._state_entries(state, next_state, continues) | {
+    def state_entries(self, state: State | None, next_state: State | None, continues: np.ndarray) -> dict[str, Any]:
+        return super().state_entries(state, next_state, continues) | {
             "previous_options": np.where(continues, self.options[self.pos - 1], NO_OPTION) if state is None else state[0],
             "options": 0 if next_state is None else next_state[0],
         }
@@ -52,12 +52,12 @@ class WithMemory(EpisodeBuffer):
             specs["states"] = ((self.state_size,), np.dtype(np.float16))
         return specs
 
-    def _state_entries(self, state: State | None, next_state: State | None, continues: np.ndarray) -> dict[str, Any]:
-        entries = super()._state_entries(state, next_state, continues)
+    def state_entries(self, state: State | None, next_state: State | None, continues: np.ndarray) -> dict[str, Any]:
+        entries = super().state_entries(state, next_state, continues)
         if state is None:
             no_actions = make_head(self.action_space).no_actions(self.n_envs).reshape(self.n_envs, -1)
             state = (np.zeros(self.state_size), np.where(continues[:, None], self.actions[self.pos - 1], no_actions))
-        entries["previous_actions"] = state[-1].reshape(self.n_envs, self.action_dim)
+        entries["previous_actions"] = state[-1].reshape(*continues.shape, self.action_dim)
         if self.store_states:
             # An LSTM's cell has no bound of its own.
             entries["states"] = state[-2][..., : self.state_size].clip(-6e4, 6e4)

@@ -1,8 +1,10 @@
 """Hindsight experience replay: reading stored steps as if their goal had been one that the episode went on to reach."""
 
 import json
+import reprlib
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import spaces
@@ -11,13 +13,22 @@ from stable_baselines3.her.goal_selection_strategy import GoalSelectionStrategy
 
 from sb3_options.support import checks
 
-if TYPE_CHECKING:
-    from sb3_options.replay.ring import EpisodeBuffer, Frame
-
 #: The room for a step's ``info``, as JSON.
 INFO_BYTES = 512
 #: The entries that SB3 adds to an ``info``, and ``compute_reward`` has no use for.
 _SB3_ENTRIES = ("terminal_observation", "episode", "TimeLimit.truncated")
+
+
+class Ring(Protocol):
+    """What relabelling needs of a replay buffer."""
+
+    buffer_size: int
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]: ...
+    def steps_behind(self, rows: np.ndarray, envs: np.ndarray) -> np.ndarray: ...
+    def steps_to_end(self, rows: np.ndarray, envs: np.ndarray) -> np.ndarray: ...
+    def read_next(self, name: str, rows: np.ndarray, envs: np.ndarray) -> np.ndarray: ...
 
 
 class Hindsight:
@@ -41,7 +52,7 @@ class Hindsight:
         #: Its first env's ``compute_reward`` pays the new goals.
         self.env: VecEnv | None = None
 
-    def draw(self, ring: "EpisodeBuffer", rows: np.ndarray, envs: np.ndarray) -> "NewGoals":
+    def draw(self, ring: Ring, rows: np.ndarray, envs: np.ndarray) -> "NewGoals":
         """Goals for a share of the batch, each for the steps from its row on."""
         chosen = np.flatnonzero(np.random.random(len(rows)) < self.share)
         rows, envs = rows[chosen], envs[chosen]
@@ -59,11 +70,11 @@ class NewGoals:
     chosen: np.ndarray
     goals: np.ndarray
 
-    def show(self, frames: "Frame") -> None:
+    def show(self, frames: dict[str, np.ndarray]) -> None:
         """Put them into frames of shape (times, batch, ...)."""
         frames["observations/desired_goal"][:, self.chosen] = self.goals
 
-    def pay(self, ring: "EpisodeBuffer", rewards: np.ndarray, rows: np.ndarray, envs: np.ndarray) -> None:
+    def pay(self, ring: Ring, rewards: np.ndarray, rows: np.ndarray, envs: np.ndarray) -> None:
         """Replace the rewards of the steps at ``rows``. Both are (..., batch)."""
         if self.hindsight.env is None:
             raise ValueError("Relabelling goals needs the env's compute_reward. Pass env= to load, or call set_env.")
@@ -76,9 +87,20 @@ class NewGoals:
             # SB3 gives a Discrete goal an axis of one, and envs have come to rely on it.
             arguments = [part[:, None] if part.ndim == 1 else part for part in goals]
             paid = self.hindsight.env.env_method(
-                "compute_reward", *arguments, np.array([_decode(info) for info in stored]), indices=[0]
+                "compute_reward", *arguments, np.array([decode_info(info) for info in stored]), indices=[0]
             )
-            rewards[..., self.chosen] = np.reshape(paid[0], shape)
+            rewards[..., self.chosen] = _checked_rewards(paid[0], len(rows)).reshape(shape)
+
+
+def _checked_rewards(paid: Any, n_goals: int) -> np.ndarray:
+    with suppress(TypeError, ValueError):
+        rewards = np.asarray(paid, np.float32)
+        if rewards.size == n_goals and np.isfinite(rewards).all():
+            return rewards
+    raise ValueError(
+        f"The env's compute_reward got {n_goals} goals at once, and returned {reprlib.repr(paid)}. It must return an array of "
+        f"shape ({n_goals},), with a finite reward for each row. Reduce over the last axis alone, as with axis=-1."
+    )
 
 
 def check_env(space: spaces.Space, env: VecEnv | None) -> None:
@@ -105,5 +127,5 @@ def encode_info(info: dict[str, Any]) -> bytes:
     return text
 
 
-def _decode(text: bytes) -> dict[str, Any]:
+def decode_info(text: bytes) -> dict[str, Any]:
     return {key: np.array(value) if isinstance(value, list) else value for key, value in json.loads(text or b"{}").items()}

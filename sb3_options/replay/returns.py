@@ -12,13 +12,18 @@ LONGEST_RETURN = 2048
 def largest_return(ring: EpisodeBuffer, normalizer: VecNormalize | None) -> float:
     """The largest size of a discounted return. After a time limit the next episode stands in for what would have come."""
     filled = slice(ring.size())
-    returns = np.array(ring._normalize_reward(ring.rewards[filled], normalizer))
+    returns = np.array(ring.rewards[filled] if normalizer is None else normalizer.normalize_reward(ring.rewards[filled]), np.float32)
     discounts = np.float32(ring.gamma) * (~ring.terminations()).astype(np.float32)
     # Each round doubles the number of rewards that every row has summed.
     for summed in 2 ** np.arange(int(np.log2(LONGEST_RETURN))):
         returns[:-summed] += discounts[:-summed] * returns[summed:]
         discounts[:-summed] *= discounts[summed:]
     return float(np.abs(returns).max(initial=0.0))
+
+
+def paid_for_ever(reward: float, gamma: float) -> float:
+    """The return of a reward at every step."""
+    return reward / max(1 - gamma, 1 / LONGEST_RETURN)
 
 
 def terminating_share(ring: EpisodeBuffer) -> float:

@@ -56,6 +56,10 @@ class EpisodeBuffer(ReplayBuffer):
     dones = Column()  # type: ignore[assignment]
     timeouts = Column()  # type: ignore[assignment]
     episode_steps = Column()
+    #: The share of returns that sum ``n_steps`` rewards. The others hold one.
+    multi_step_share = 1.0
+    #: It rises by one with each row that is written, and by a whole lap when all are forgotten.
+    rows_written = 0
 
     def __init__(
         self,
@@ -89,6 +93,7 @@ class EpisodeBuffer(ReplayBuffer):
     def reset(self) -> None:
         """Forget every transition."""
         super().reset()
+        self.rows_written += self.buffer_size
         self.__dict__.pop("columns", None)
         self.final_frames: dict[tuple[int, int], Frame] = {}
         self.masked = False
@@ -196,7 +201,7 @@ class EpisodeBuffer(ReplayBuffer):
             "dones": done,
             "timeouts": [self.handle_timeout_termination and info.get("TimeLimit.truncated", False) for info in infos],
             "episode_steps": np.where(continues, self.episode_steps[previous] + 1, 0),
-            **self._state_entries(state, next_state, continues),
+            **self.state_entries(state, next_state, continues),
         }
         if "infos" in self.columns:
             row["infos"] = [encode_info(info) for info in infos]
@@ -207,8 +212,26 @@ class EpisodeBuffer(ReplayBuffer):
                 del self.final_frames[previous, env]
             self.final_frames[self.pos, env] = {name: np.array(values[env]) for name, values in next_frame.items()}
         self._open = ~np.asarray(done, dtype=bool).reshape(self.n_envs)
-        self.pos = (self.pos + 1) % self.buffer_size
-        self.full = self.full or self.pos == 0
+        self._advance(1)
+
+    def add_episodes(self, columns: dict[str, np.ndarray], final_frames: dict[tuple[int, int], Frame]) -> None:
+        """Write rows that neither continue an episode nor leave one open. The columns that are not given hold zeros.
+
+        :param final_frames: By (given row, env), the frames after each run of steps.
+        """
+        rows = (self.pos + np.arange(len(columns["rewards"]))) % self.buffer_size
+        for name, column in self.columns.items():
+            column[rows] = columns.get(name, np.zeros((), column.dtype))
+        kept = {place: frame for place, frame in self.final_frames.items() if (place[0] - self.pos) % self.buffer_size >= len(rows)}
+        blank = {name: np.zeros(*spec) for name, spec in self.frame_specs().items()}
+        self.final_frames = kept | {(int(rows[row]), env): blank | frame for (row, env), frame in final_frames.items()}
+        self._advance(len(rows))
+        self.cut_episodes()
+
+    def _advance(self, n_rows: int) -> None:
+        laps, self.pos = divmod(self.pos + n_rows, self.buffer_size)
+        self.full = self.full or laps > 0
+        self.rows_written += n_rows
 
     def terminations(self) -> np.ndarray:
         """For each filled row and env, whether the task ended there, as opposed to a time limit."""
@@ -218,14 +241,14 @@ class EpisodeBuffer(ReplayBuffer):
         """The highest option among the stored transitions, or -1 if they have none."""
         return int(self.columns["options"][: self.size()].max(initial=-1)) if "options" in self.columns else -1
 
-    def _state_entries(
+    def state_entries(
         self, state: tuple[np.ndarray, ...] | None, next_state: tuple[np.ndarray, ...] | None, continues: np.ndarray
     ) -> dict[str, Any]:
         """A new row's entries in the subclass's columns. ``continues`` marks the envs whose episode goes on."""
         return {}
 
     def _frame(self, observation: Any, action_masks: np.ndarray | None) -> Frame:
-        frame = {f"observations/{key}": part for key, part in self.layout.batch(observation)[0].items()}
+        frame = {f"observations/{key}": part for key, part in self.layout.as_stored(observation).items()}
         if self.masked:
             shape = (self.n_envs, action_size(self.action_space))
             frame[ILLEGAL_ACTIONS] = (
@@ -241,6 +264,12 @@ class EpisodeBuffer(ReplayBuffer):
         if self.size() == 0:
             raise ValueError("The replay buffer is empty. Collect or load some transitions before sampling.")
         return self._get_samples(np.random.randint(self.size(), size=batch_size), env)
+
+    def draw_horizons(self, shape: tuple[int, ...]) -> np.ndarray | int:
+        """The most rewards that each of so many returns is to sum."""
+        if self.n_steps == 1 or self.multi_step_share == 1:
+            return self.n_steps
+        return np.where(np.random.random(shape) < self.multi_step_share, self.n_steps, 1)
 
     def steps_ahead(self, rows: np.ndarray, envs: np.ndarray, limit: int) -> np.ndarray:
         """How many consecutive transitions of one episode start at each row: from 1 to ``limit``."""

@@ -17,6 +17,14 @@ def random_envs(ring: EpisodeBuffer, rows: np.ndarray) -> np.ndarray:
     return np.random.randint(ring.n_envs, size=len(rows)) if ring.n_envs > 1 else np.zeros_like(rows)
 
 
+def distinct_places(ring: EpisodeBuffer, count: int, favour_new: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and envs of up to ``count`` different steps, spread as batches are."""
+    if ring.size() * ring.n_envs <= count:
+        return np.divmod(np.arange(ring.size() * ring.n_envs), ring.n_envs)
+    rows = rows_favouring_new(ring, count) if favour_new else np.random.randint(ring.size(), size=count)
+    return np.divmod(np.unique(rows * ring.n_envs + random_envs(ring, rows)), ring.n_envs)
+
+
 def count_recent(batch_size: int) -> int:
     """How many of the rows that :func:`rows_ending_in_recent` draws are recent ones."""
     return max(batch_size // 4, 1)

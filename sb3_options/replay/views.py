@@ -1,5 +1,6 @@
 """Views read chosen rows of a ring as tensors on the host: as single steps, or as windows of consecutive steps."""
 
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from sb3_options.replay.carried import WithMemory, WithOptions
 from sb3_options.replay.hindsight import NewGoals
+from sb3_options.replay.ring import EpisodeBuffer
 from sb3_options.support.spaces import TensorObservation, map_parts
 
 
@@ -72,11 +74,10 @@ class SequenceSamples(NamedTuple):
 
 
 def read_steps(
-    ring: WithOptions, rows: np.ndarray, envs: np.ndarray, normalizer: VecNormalize | None, n_steps: int | None = None
+    ring: WithOptions, rows: np.ndarray, envs: np.ndarray, normalizer: VecNormalize | None
 ) -> OptionSamples:
-    """The transitions at the given rows, each with the rewards of up to ``n_steps`` steps; by default the ring's."""
-    n_steps = n_steps or ring.n_steps
-    return read_spans(ring, rows, envs, n_steps, n_steps, normalizer)
+    """The transitions at the given rows, each with the rewards of up to the ring's ``n_steps``."""
+    return read_spans(ring, rows, envs, ring.draw_horizons(rows.shape), ring.n_steps, normalizer)
 
 
 def steps_under(ring: WithOptions, rows: np.ndarray, envs: np.ndarray, options: np.ndarray, limit: int) -> np.ndarray:
@@ -139,7 +140,7 @@ def read_windows(
     steps = np.minimum(times[:-1], lengths - 1)
     actions = ring.actions[(rows + steps) % ring.buffer_size, envs]
     steps = steps[:length]
-    horizons = np.minimum(lengths - steps, ring.n_steps)
+    horizons = np.minimum(lengths - steps, ring.draw_horizons(steps.shape))
     returns, dones = ring.read_returns(rows + steps, envs, horizons, normalizer, goals)
 
     behind = ring.steps_behind(rows, envs)
@@ -188,3 +189,20 @@ def _read_burn_in(
     offsets = np.maximum(times, -available)
     observations, _ = ring.read_frames(rows, envs, offsets, np.ones_like(rows), normalizer, goals)
     return BurnIn(observations, ring.read("previous_actions", rows + offsets, envs), th.from_numpy(times >= -available))
+
+
+class DistinctSteps(NamedTuple):
+    """Single steps for statistics, of which none is there twice. An episode's first observation is its own previous one."""
+
+    previous_observations: TensorObservation
+    observations: TensorObservation
+    next_observations: TensorObservation
+    rewards: Tensor
+
+
+def read_distinct_steps(ring: EpisodeBuffer, rows: np.ndarray, envs: np.ndarray, normalizer: VecNormalize | None) -> DistinctSteps:
+    goals, ones = ring.hindsight.draw(ring, rows, envs) if ring.hindsight else None, np.ones_like(rows)
+    offsets = np.stack([-np.minimum(ring.steps_behind(rows, envs), 1), 0 * ones, ones])
+    frames = ring.read_frames(rows, envs, offsets, ring.steps_ahead(rows, envs, 2), normalizer, goals)[0]
+    previous, present, following = (map_parts(itemgetter(time), frames) for time in range(3))
+    return DistinctSteps(previous, present, following, th.from_numpy(ring.read_returns(rows, envs, ones, normalizer, goals)[0]))

@@ -1,7 +1,8 @@
 """Action masks, by sb3-contrib's convention: an env's ``action_masks()`` says which discrete actions are legal."""
 
+import reprlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -18,11 +19,19 @@ def has_masks(env: VecEnv) -> bool:
     return bool(choice_sizes(env.action_space)) and env.has_attr("action_masks")
 
 
+def _flags(action_masks: Any, n_actions: int) -> np.ndarray:
+    with suppress(ValueError):
+        masks = np.array(action_masks, ndmin=2)
+        if masks.dtype == bool or (masks.dtype.kind in "iuf" and ((masks == 0) | (masks == 1)).all()):
+            return masks.astype(bool, copy=False)
+    raise ValueError(f"The action masks are {reprlib.repr(action_masks)}. Give True or False for each of the {n_actions} actions.")
+
+
 def check_masks(action_masks: Any, action_space: spaces.Space, n_envs: int) -> np.ndarray:
     """Return the masks as booleans of shape (envs, actions), or say what is wrong with them."""
     if not (sizes := choice_sizes(action_space)):
         raise ValueError(f"action_masks needs Discrete actions, not {action_space}. Leave it out.")
-    masks = np.array(action_masks, dtype=bool, ndmin=2)
+    masks = _flags(action_masks, action_size(action_space))
     # An env may give its own mask a batch axis, as MaskablePPO allows.
     masks = masks[:, 0] if masks.ndim == 3 and masks.shape[1] == 1 else masks
     shape = (n_envs, action_size(action_space))

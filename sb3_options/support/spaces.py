@@ -63,12 +63,12 @@ class ObservationLayout:
         self.dtypes = {
             key: np.dtype("float32" if part.dtype == np.float64 else part.dtype) for key, part in self.parts.items()
         }
-        self._images = {key for key, part in self.parts.items() if is_image_space(part)}
+        self.images = {key for key, part in self.parts.items() if is_image_space(part)}
 
     @property
     def has_images(self) -> bool:
         """Whether any part is a uint8 image."""
-        return bool(self._images)
+        return bool(self.images)
 
     @property
     def vector_sizes(self) -> dict[str, int]:
@@ -77,7 +77,10 @@ class ObservationLayout:
         return {key: math.prod(shape) for key, shape in boxes.items() if len(shape) < 3}
 
     def batch(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
-        """Return the observation's parts, each with a batch axis, and whether they had one already."""
+        """Return the observation's parts, each with a batch axis, and whether they had one already.
+
+        No value is rounded to a whole number: a ``VecNormalize`` makes fractions in a space of integers.
+        """
         # A simple observation may be typed as a tuple of numbers.
         simple = not isinstance(self.space, spaces.Dict | spaces.Tuple) and not isinstance(observation, dict)
         given = {_ONLY_PART: observation} if simple else parts(observation)
@@ -85,8 +88,10 @@ class ObservationLayout:
             raise ValueError(f"The observation has the parts {list(given)}, but the model's space has {list(self.shapes)}.")
         batch, vectorized = {}, False
         for key, shape in self.shapes.items():
-            array = np.asarray(given[key], dtype=self.dtypes[key])
-            if key in self._images and array.ndim >= 3 and array.shape[-3:] != shape:
+            array = np.asarray(given[key])
+            if array.dtype != self.dtypes[key] and (array.dtype.kind not in "iub" or self.dtypes[key].kind == "f"):
+                array = array.astype(np.float32)
+            if key in self.images and array.ndim >= 3 and array.shape[-3:] != shape:
                 array = np.moveaxis(array, -1, -3)
             if shape not in (array.shape, array.shape[1:]):
                 raise ValueError(
@@ -96,6 +101,14 @@ class ObservationLayout:
             vectorized = vectorized or array.shape != shape
             batch[key] = np.ascontiguousarray(array.reshape(-1, *shape))
         return batch, vectorized
+
+    def as_stored(self, observation: Any) -> dict[str, np.ndarray]:
+        """The parts of :meth:`batch`, in the dtypes of their spaces."""
+        batch = self.batch(observation)[0]
+        for key, dtype in self.dtypes.items():
+            if batch[key].dtype != dtype:
+                batch[key] = (batch[key].round() if dtype.kind != "f" else batch[key]).astype(dtype)
+        return batch
 
     def extractor_space(self) -> spaces.Space:
         """The space that a features extractor is built for."""
@@ -141,6 +154,13 @@ def describe_space(space: spaces.Space) -> str:
         bounds = zlib.crc32(space.low.tobytes() + space.high.tobytes())
         return f"Box{space.shape} of {space.dtype} from {space.low.min():g} to {space.high.max():g} (bounds {bounds:08x})"
     return f"{type(space).__name__}{space.shape}"
+
+
+def outside(space: spaces.Space, values: np.ndarray) -> np.ndarray:
+    """Where the values are NaN or infinite, or are not among those of a discrete space."""
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return ~np.isfinite(values)
+    return ~((values >= space.start) & (values < space.start + (space.n if isinstance(space, spaces.Discrete) else space.nvec)))
 
 
 def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> None:

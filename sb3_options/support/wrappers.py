@@ -12,16 +12,6 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecNorm
 from sb3_options.support.spaces import parts
 
 
-def observation_statistics(normalizer: VecNormalize | None) -> dict[str, tuple[np.ndarray, np.ndarray, float]]:
-    """The mean, the deviation and the bound of each part of the observation that it normalises."""
-    if normalizer is None or not normalizer.norm_obs:
-        return {}
-    return {
-        key: (np.array(moments.mean), np.sqrt(moments.var + normalizer.epsilon), float(normalizer.clip_obs))
-        for key, moments in parts(normalizer.obs_rms).items()
-    }
-
-
 def _layers(env: Any) -> Iterator[Any]:
     """The env and everything inside it that is in this process, outermost first."""
     yield env

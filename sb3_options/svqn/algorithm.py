@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_options.common import settings
-from sb3_options.networks.predictor import WEIGHT
-from sb3_options.objectives.base import Objective, Transitions
-from sb3_options.objectives.prediction import Prediction
-from sb3_options.objectives.variational import VariationalBound
-from sb3_options.recurrent.algorithm import RecurrentAlgorithm
+from sb3_options.svqn.predictor import WEIGHT
+from sb3_options.learner.objective import Objective, Transitions
+from sb3_options.svqn.prediction import Prediction
+from sb3_options.svqn.variational import VariationalBound
+from sb3_options.svqn.recurrent import RecurrentAlgorithm
 from sb3_options.replay.views import SequenceSamples
 from sb3_options.svqn.dropout import drop_frames, droppable_keys
 from sb3_options.svqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
@@ -23,6 +23,7 @@ class SVQN(RecurrentAlgorithm):
     :param policy: ``MlpPolicy``, ``CnnPolicy`` or ``MultiInputPolicy``.
     :param env: The environment to learn from, or its Gymnasium id.
     :param learning_rate: The learning rate of every network, or a function of the progress remaining (1 to 0).
+        ``"auto"`` falls from 1e-3 to 3e-4 over the first 10,000 updates.
     :param buffer_size: The size of the replay buffer, in transitions.
     :param learning_starts: How many steps of random actions come before learning.
     :param batch_size: The number of windows in a gradient step, each of ``sequence_length`` transitions.
@@ -34,7 +35,8 @@ class SVQN(RecurrentAlgorithm):
     :param replay_buffer_class: A subclass of :class:`SequenceReplayBuffer`.
     :param replay_buffer_kwargs: Passed to the replay buffer.
     :param optimize_memory_usage: Observations are stored once with either value.
-    :param n_steps: The number of rewards summed before bootstrapping.
+    :param n_steps: The number of rewards summed before bootstrapping. With ``"auto"``, a Q-network takes in the
+        later errors of its window as far as its policy agrees, and an actor's critics have VMOC's rule.
     :param ent_coef: The temperature: a number in units of reward, ``"auto"``, or ``"auto_0.1"`` to tune it from 0.1.
     :param target_update_interval: Update the target critics every so many gradient steps.
     :param target_entropy: The entropy that a tuned ``ent_coef`` aims at, in nats.

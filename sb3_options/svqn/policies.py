@@ -6,9 +6,11 @@ from gymnasium import spaces
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 
-from sb3_options.networks.beliefs import Belief, VariationalBelief
-from sb3_options.networks.predictor import WIDTH, Predictor
-from sb3_options.recurrent.policy import RecurrentPolicy
+from sb3_options.networks.beliefs import Belief
+from sb3_options.svqn.generative import VariationalBelief
+from sb3_options.replay.views import DistinctSteps
+from sb3_options.svqn.predictor import WIDTH, Predictor
+from sb3_options.svqn.recurrent_policy import RecurrentPolicy
 from sb3_options.support import checks
 
 
@@ -19,7 +21,7 @@ class MlpPolicy(RecurrentPolicy):
     :param q_input: What values and actions are computed from: the ``"latent"`` state alone, as in the paper,
         or ``"both"`` that and the recurrent core's output.
     :param predictor_size: The width of the layer that predicts the next observation and the reward, or 0 for none.
-    :param kwargs: See :class:`~sb3_options.recurrent.policy.RecurrentPolicy`.
+    :param kwargs: See :class:`~sb3_options.svqn.recurrent_policy.RecurrentPolicy`.
     """
 
     belief: VariationalBelief
@@ -38,6 +40,8 @@ class MlpPolicy(RecurrentPolicy):
         self.latent_dim = checks.width("latent_dim", latent_dim)
         self.q_input = checks.choice("both", "latent")("q_input", q_input)
         self.predictor_size = checks.whole(0, 16_384)("predictor_size", predictor_size)
+        if self.q_input == "latent" and kwargs.get("use_changes", "auto") == "auto":
+            kwargs["use_changes"] = False
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
         if self.use_changes and q_input == "latent":
             raise ValueError("use_changes=True shows the critics more than q_input='latent' allows. Change one of them.")
@@ -46,6 +50,11 @@ class MlpPolicy(RecurrentPolicy):
         super()._build_parts()
         sizes = (self.belief.size + self.head.size, self.predictor_size)
         self.predictor = Predictor(self.acting_layout, *sizes, self.activation_fn) if self.predictor_size else None
+
+    def update_statistics(self, steps: DistinctSteps, weight: int, of_observations: bool) -> None:
+        super().update_statistics(steps, weight, of_observations)
+        if self.predictor is not None:
+            self.predictor.update_statistics(steps, self.belief.changes, weight)
 
     def _make_belief(self, belief_class: type[Belief] = VariationalBelief) -> Any:
         belief = super()._make_belief(belief_class)

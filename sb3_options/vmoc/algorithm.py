@@ -14,25 +14,30 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from torch import Tensor
 
 from sb3_options.common import settings
-from sb3_options.common.forcing import AlgorithmWithOptions
+from gymnasium import spaces
+from sb3_options.common.off_policy import ReplayAlgorithm
+from sb3_options.learner.assembly import control_objectives
+from sb3_options.replay.views import DistinctSteps
+from sb3_options.support.normalizers import Statistics
+from sb3_options.vmoc.controller import OptionController
 from sb3_options.common.policy import State
-from sb3_options.networks import predictor
-from sb3_options.objectives.base import Loss, Objective, Transitions, total
-from sb3_options.objectives.perception import as_steps, perceive_steps, perceive_windows
-from sb3_options.objectives.prediction import Prediction
-from sb3_options.skills import fixed
-from sb3_options.skills.exploration import Spell
-from sb3_options.skills.objectives import SkillSteps
-from sb3_options.skills.plan import Plan
+from sb3_options.svqn import predictor
+from sb3_options.learner.objective import Loss, Objective, Transitions, total
+from sb3_options.learner.perception import as_steps, perceive_steps, perceive_windows
+from sb3_options.svqn.prediction import Prediction
+from sb3_options.vmoc.skills import fixed
+from sb3_options.vmoc.skills.exploration import ExplorationPhase
+from sb3_options.vmoc.skills.objectives import SkillSteps
+from sb3_options.vmoc.skills.plan import Plan
+from sb3_options.networks.option_heads import NO_OPTION
+from sb3_options.replay.transfer import send
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile
 from sb3_options.vmoc import reuse
-from sb3_options.vmoc.assembly import entropy_target, single_option_objectives, with_backup
 from sb3_options.vmoc.buffer import OptionReplayBuffer, OptionSequenceBuffer
-from sb3_options.vmoc.learner import Learner
 from sb3_options.vmoc.paper import OBJECTIVES
 from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
-from sb3_options.vmoc.skill_training import ChooserSteps, SkillTraining
+from sb3_options.vmoc.skills.training import ChooserSteps, SkillTraining
 from sb3_options.vmoc.statistics import track_options
 
 #: The steps that an option lasts with ``target_duration="auto"``.
@@ -51,7 +56,7 @@ def _which_options(name: str, value: Any) -> bool | list[int]:
     return checks.flag(name, value)
 
 
-class VMOC(AlgorithmWithOptions, Learner):
+class VMOC(ReplayAlgorithm):
     """Variational Markovian Option Critic: off-policy, maximum-entropy learning of options (skills).
 
     Each of the four coefficients is a number in units of reward, ``"auto"`` to tune it, or ``"auto_0.1"`` to tune
@@ -60,7 +65,7 @@ class VMOC(AlgorithmWithOptions, Learner):
     :param policy: ``MlpOptionPolicy``, ``CnnOptionPolicy`` or ``MultiInputOptionPolicy``; SB3's plain names work too.
     :param env: The environment to learn from, or its Gymnasium id.
     :param learning_rate: The learning rate of every network, or a function of the progress remaining (1 to 0).
-        ``"auto"`` is 1e-3, and with a categorical critic falls to 3e-4 over the first 100,000 updates.
+        ``"auto"`` falls from 1e-3 to 3e-4 over the first 100,000 updates.
     :param buffer_size: The size of the replay buffer, in transitions.
     :param learning_starts: How many steps of random actions come before learning. Skills that were loaded or learnt
         beforehand take their place.
@@ -73,12 +78,12 @@ class VMOC(AlgorithmWithOptions, Learner):
     :param replay_buffer_class: A subclass of :class:`OptionReplayBuffer`.
     :param replay_buffer_kwargs: Passed to the replay buffer.
     :param optimize_memory_usage: Observations are stored once with either value.
-    :param n_steps: The number of rewards summed before bootstrapping. ``"auto"`` is 1, but 3 with a categorical critic
-        while most stored steps are from episodes that terminated.
+    :param n_steps: The number of rewards summed before bootstrapping. ``"auto"`` is 3 for as large a share of the returns
+        as stored steps are from episodes that terminated, and 1 for the rest.
     :param ent_coef: The action policy's temperature.
     :param target_update_interval: Update the target networks every so many gradient steps.
     :param target_entropy: The action entropy that a tuned ``ent_coef`` aims at, in nats.
-    :param n_options: The number of learnt options. Any of the next seven arguments selects territories instead of skills.
+    :param n_options: The number of learnt options. The next seven arguments are for ``option_type="territories"``.
     :param option_ent_coef: The option policy's temperature.
     :param target_option_entropy: The option entropy that a tuned ``option_ent_coef`` aims at, in nats.
     :param mi_coef: The weight of the mutual information, which keeps options in use and distinct.
@@ -89,8 +94,8 @@ class VMOC(AlgorithmWithOptions, Learner):
     :param freeze_options: Keep what these options do, as a list of indices or ``True`` for all. See :meth:`load_options`.
     :param fixed_options: Functions from an observation to an action, or trained SB3 models, to choose among beside the
         learnt options. They are numbered from ``n_options``.
-    :param policy_delay: Update the action critic so many times for each update of the other networks. ``"auto"`` is 2 with a
-        categorical critic, and 1 otherwise.
+    :param policy_delay: Update the action critic so many times for each update of the other networks. ``"auto"`` is 2 for
+        ``Box`` actions, and 1 otherwise.
     :param sequence_length: With memory (``rnn_type`` in ``policy_kwargs``), the steps in a replayed window; ``"auto"`` is 16.
         A batch has ``batch_size`` steps, in as many windows as that takes.
     :param burn_in: With memory, the steps before a window that only refresh the recurrent state.
@@ -128,6 +133,7 @@ class VMOC(AlgorithmWithOptions, Learner):
     mi_form: str
     option_target: str
     freeze_options: bool | list[int]
+    policy_delay: int | str
     sequence_length: int | str
     burn_in: int
     prediction_coef: float | str
@@ -141,7 +147,7 @@ class VMOC(AlgorithmWithOptions, Learner):
         self,
         policy: str | type[MlpOptionPolicy],
         env: GymEnv | str,
-        learning_rate: Annotated[float | Schedule | str, checks.auto_or(settings.learning_rate)] = "auto",
+        learning_rate: settings.DecayingRate = "auto",
         buffer_size: settings.Count = 1_000_000,
         learning_starts: settings.Steps = 1000,
         batch_size: settings.BatchSize = 128,
@@ -153,7 +159,7 @@ class VMOC(AlgorithmWithOptions, Learner):
         replay_buffer_class: settings.BufferClass = None,
         replay_buffer_kwargs: settings.Keywords = None,
         optimize_memory_usage: settings.BufferFlag = False,
-        n_steps: Annotated[int | str, checks.auto_or(settings.horizon), settings.FOR_BUFFER] = "auto",
+        n_steps: settings.Horizon = "auto",
         ent_coef: settings.Tunable = "auto",
         target_update_interval: settings.Count = 1,
         target_entropy: settings.Target = "auto",
@@ -203,7 +209,7 @@ class VMOC(AlgorithmWithOptions, Learner):
             raise ValueError(
                 "sequence_length, burn_in and prediction_coef have no effect without memory. Give policy_kwargs an rnn_type."
             )
-        has_territories = self._policy_arguments().get("option_type") == "territories"
+        has_territories = self._has_memory() or str(self._policy_arguments().get("option_type")).lower() == "territories"
         if not has_territories and (unused := self._territory_settings()):
             raise ValueError(
                 f"{unused[0]} has no effect with option_type='skills'. Leave it out, or build a model with "
@@ -214,17 +220,11 @@ class VMOC(AlgorithmWithOptions, Learner):
 
     def _territory_settings(self) -> list[str]:
         """Those that are not at their default."""
-        return [name for name in _TERRITORY_SETTINGS if getattr(self, name) != settings.declared(VMOC)[name].default]
-
-    def _policy_arguments(self) -> dict[str, Any]:
-        arguments = super()._policy_arguments()
-        net_arch = arguments.get("net_arch")
-        asked_for = (
-            self._territory_settings() or arguments.get("rnn_type") or (isinstance(net_arch, dict) and "option_pi" in net_arch)
-        )
-        if arguments.get("option_type", "auto") == "auto" and asked_for:
-            arguments["option_type"] = "territories"
-        return arguments
+        net_arch = self.policy_kwargs.get("net_arch")
+        given = [name for name in _TERRITORY_SETTINGS if getattr(self, name) != settings.declared(VMOC)[name].default]
+        # A stored model may have been built with it.
+        is_new = "option_type" not in self.policy_layout
+        return given + ["net_arch['option_pi']"] * (is_new and isinstance(net_arch, dict) and "option_pi" in net_arch)
 
     def _has_memory(self) -> bool:
         return bool(self._policy_arguments().get("rnn_type"))
@@ -248,7 +248,7 @@ class VMOC(AlgorithmWithOptions, Learner):
     def _build_model(self) -> None:
         if not hasattr(self, "_plan"):
             self._plan = Plan(has_ready_options=bool(self.fixed_options))
-        self._spells: list[Spell] = []
+        self._phases: list[ExplorationPhase] = []
         super()._build_model()
         self.policy.freeze_options(self.freeze_options)
         if not hasattr(self, "_option_usage"):
@@ -264,24 +264,54 @@ class VMOC(AlgorithmWithOptions, Learner):
         super()._apply_setting(name, before)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_skill_training", "_spells", "_ignores_rewards"]
+        return [*super()._excluded_save_params(), "_skill_training", "_phases", "_ignores_rewards"]
 
     def _target_switch_rate(self) -> float:
         return 1 / (_DURATION if isinstance(self.target_duration, str) else self.target_duration)
 
+    def _delay(self) -> int:
+        return 1 + isinstance(self.action_space, spaces.Box) if isinstance(self.policy_delay, str) else self.policy_delay
+
     def _make_objectives(self) -> list[Objective]:
         policy, weight = self.policy, predictor.WEIGHT if isinstance(self.prediction_coef, str) else self.prediction_coef
-        self._skill_training = None if policy.skills is None else SkillTraining(self)
+        self._skill_training = None
+        if policy.skills is not None and policy.chooser is not None:
+            choices = (self._frozen_options(), self.target_entropy, self._ignores_rewards)
+            self._skill_training = SkillTraining(policy.skills, policy.chooser, self._plan, *choices)
         if policy.belief is None or not weight:
             return self._control_objectives()
         return [*self._control_objectives(), Prediction(policy.predictor, policy.belief, policy.encoder.preprocessor, weight)]
 
     def _control_objectives(self) -> list[Objective]:
         controller = self.policy.controller
-        if controller.n_options == 1 and not self._territory_settings():
-            return single_option_objectives(controller, self.target_entropy, self._delay())
-        targets = (entropy_target(controller, self.target_entropy), self.target_option_entropy, self._target_switch_rate())
-        return with_backup(OBJECTIVES[self.mi_form, self.option_target](controller, *targets), self._delay())
+        if not isinstance(controller, OptionController):
+            return control_objectives(controller, self.target_entropy)
+        targets = (self.target_entropy, self.target_option_entropy, self._target_switch_rate())
+        return OBJECTIVES[self.mi_form, self.option_target](controller, *targets).with_backup(self._delay())
+
+    def _set_input_statistics(self, statistics: Statistics | None) -> None:
+        before = self.policy.vec_normalize_statistics
+        if self._plan.was_loaded and before is not None and statistics is not None and (before or statistics):
+            # Loaded options go on seeing what they were trained on, however a VecNormalize drifts.
+            self.policy.upkeep.begin_training()
+            for preprocessor in self.policy.preprocessors():
+                reuse.change_units(preprocessor, before, statistics)
+        super()._set_input_statistics(statistics)
+
+    def set_parameters(self, *args: Any, **kwargs: Any) -> None:
+        super().set_parameters(*args, **kwargs)
+        if self.policy.skills is not None and (self.policy.skills.keeps_some or self.freeze_options):
+            # The weights say which skills their own model had frozen.
+            self.policy.freeze_options(self.freeze_options)
+
+    def training_state(self) -> dict[str, Any]:
+        own = {"plan": vars(self._plan), "option_usage": self._option_usage, "switch_rate": self._switch_rate}
+        return super().training_state() | own
+
+    def resume_from(self, state: dict[str, Any]) -> None:
+        vars(self._plan).update(state.get("plan", {}))
+        self._option_usage, self._switch_rate = state["option_usage"], state["switch_rate"]
+        super().resume_from(state)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         if self._frozen_options() and not (self._n_updates or self._plan.was_loaded):
@@ -294,7 +324,19 @@ class VMOC(AlgorithmWithOptions, Learner):
         return super()._sample_action(0 if explores else learning_starts, *args, **kwargs)
 
     def _controls(self, warming_up: bool) -> tuple[Any, ...]:
-        return () if self._skill_training is None else self._skill_training.controls(warming_up)
+        """With skills: for each env a random option that is being held or the chooser's, or else that option 0 runs alone."""
+        training, plan = self._skill_training, self._plan
+        if training is None or self._last_state is None:
+            return ()
+        if not (warming_up or plan.longest_episode or plan.is_plentiful) and self.replay_buffer.size():
+            training.update_plan(self.replay_buffer)
+        if warming_up or not training.uses_options:
+            return None, True
+        starts = self._last_state[0] == NO_OPTION
+        if len(self._phases) != len(starts):
+            self._phases = [ExplorationPhase() for _ in starts]
+        options = [phase.next_option(plan, self.policy.n_choices, start) for phase, start in zip(self._phases, starts, strict=True)]
+        return (self.policy.to_tensor(np.array(options)),)
 
     def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:
         assert self._last_state is not None and self._pending_state is not None
@@ -303,28 +345,27 @@ class VMOC(AlgorithmWithOptions, Learner):
         if self.num_timesteps > self.learning_starts and self.policy.n_choices > 1:
             self._option_usage, self._switch_rate = track_options(self._option_usage, self._switch_rate, previous, options)
 
+    def _update_statistics(self, steps: DistinctSteps, weight: int) -> None:
+        super()._update_statistics(steps, weight)
+        if self._skill_training is not None:
+            self._skill_training.update_statistics(self.replay_buffer, self._replay_normalizer, steps, weight)
+
     def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
         controller, buffer, training = self.policy.controller, self.replay_buffer, self._skill_training
-        if self._survey_if_due() and training is not None:
-            training.survey()
         if training is not None and training.uses_options and buffer.size():
-            samples, updates = training.prepare_update(batch_size)
+            samples, updates = training.prepare_update(buffer, self._replay_normalizer, batch_size)
             return samples, updates % self._delay() == 0
+        sample = buffer.sample_favouring_new if self._favours_new_steps else buffer.sample
+        if isinstance(controller, OptionController):
+            # A floor under the shares bounds the bonus for an option that has fallen out of use.
+            usage = th.from_numpy(0.99 * self._option_usage + 0.01 / self.n_options).float()
+            controller.usage.copy_(send(usage, self.device))
+            controller.switch_rate.fill_(self._switch_rate)
+            if self.mi_form == "information" and self.mi_coef != 0 and self.n_options > 1:
+                sample = buffer.sample_with_recent
         if self.policy.belief is not None:
             batch_size = math.ceil(batch_size / self._window_length())
-        samples = self._sampler()(batch_size, self._replay_normalizer)
-        self._update_observation_statistics(samples, self._n_updates)
-        if controller.n_options > 1:
-            # A floor under the shares bounds the bonus for an option that has fallen out of use.
-            controller.usage.copy_(th.from_numpy(0.99 * self._option_usage + 0.01 / self.n_options), non_blocking=True)
-            controller.switch_rate.fill_(self._switch_rate)
-        return samples, self._n_updates % self._delay() == 0
-
-    def _sampler(self) -> Callable[..., Any]:
-        buffer = self.replay_buffer
-        if self.mi_form == "information" and self.mi_coef != 0 and self.policy.controller.n_options > 1:
-            return buffer.sample_with_recent
-        return buffer.sample_favouring_new if self.policy.has_flat_learner else buffer.sample
+        return sample(batch_size, self._replay_normalizer), self._n_updates % self._delay() == 0
 
     def _losses(self, samples: Any, with_delayed: bool = True) -> tuple[Tensor, dict[str, Tensor]]:
         training = self._skill_training
@@ -333,12 +374,12 @@ class VMOC(AlgorithmWithOptions, Learner):
         if isinstance(samples, SkillSteps):
             return training.skill_losses(samples, with_delayed)
         of_task = [] if samples.task is None else [Loss(*super()._losses(samples.task, with_delayed))]
-        return total([*of_task, training.chooser_loss(samples)])
+        return total([*of_task, training.chooser_loss(self.policy.encoder, samples)])
 
     def _perceive(self, samples: Any) -> Transitions:
         if self.policy.belief is not None:
             return as_steps(perceive_windows(self.policy.encoder, self.policy.belief, samples))
-        if self._skill_training is not None:
+        if not isinstance(self.policy.controller, OptionController):
             # Option 0 learns from every step, whichever option took it.
             own = th.zeros_like(samples.options)
             samples = samples._replace(options=own, previous_options=own, last_options=None)
@@ -360,25 +401,49 @@ class VMOC(AlgorithmWithOptions, Learner):
         """
         if self._skill_training is None or not len(self._skill_training.learning_skills):
             raise ValueError("learn_options needs skills that are not frozen: option_type='skills' and n_options above 1.")
-        self._ignores_rewards = self._plan.has_ready_options = True
+        self._plan.has_ready_options = True
+        self._ignore_rewards(True)
         try:
             return self.learn(total_timesteps, *args, **kwargs)
         finally:
-            self._ignores_rewards = False
+            self._ignore_rewards(False)
+
+    def _ignore_rewards(self, ignores: bool) -> None:
+        self._ignores_rewards, self._size_last_seen = ignores, 0
+        self._objectives = self._make_objectives()
 
     def load_options(self, source: "VMOC | PathOrFile") -> "VMOC":
         """Take over what another model's learnt options do. What they are worth belongs to a task, and stays as it is.
 
-        :param source: A model or a saved one, with the same actions, ``n_options`` and sizes. Its options must have
-            seen the observations that this model's do, which ``option_keys`` can narrow.
+        :param source: A model, or a saved one, which holds pickles and must be trusted. It has the same actions,
+            ``n_options`` and sizes. Its options must have seen the observations that this model's do, which
+            ``option_keys`` can narrow.
         :return: This model.
         """
         if not isinstance(source, VMOC):
             # Loading must neither reseed nor advance the generators of the run in progress.
             with th.random.fork_rng(devices=[]):
                 source = VMOC.load(source, device=self.device, seed=None)
-        reuse.load_options(self, source)
+        for model in (self, source):
+            model.follow_normalizer()
+        reuse.check_fit(self.policy, source.policy)
+        self._take_layout_of(source.policy)
+        reuse.copy_options(self.policy, source.policy)
+        self._plan.take_over(Plan(**source.training_state()["plan"]))
+        self._apply_setting("freeze_options", self.freeze_options)
         return self
+
+    def _take_layout_of(self, donor: MlpOptionPolicy) -> None:
+        """Two arguments decide the options' layers, so a new model that was not given them takes the donor's."""
+        undecided = [name for name in ("critic_type", "option_type") if self.policy_kwargs.get(name, "auto") == "auto"]
+        before, layout = self.policy_layout, {name: getattr(donor, name) for name in undecided}
+        if self._n_updates == 0 and any(getattr(self.policy, name) != kind for name, kind in layout.items()):
+            try:
+                self.rebuild({}, layout)
+            except ValueError:
+                self.rebuild({}, before)
+                raise
+            self.follow_normalizer()
 
     def option_values(
         self, observation: Any, state: State | None = None, episode_start: np.ndarray | None = None

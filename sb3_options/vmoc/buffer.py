@@ -1,9 +1,9 @@
-"""VMOC's replay buffer. Saved files name its module."""
+"""VMOC's replay buffers. Saved files name its module."""
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_options.recurrent.buffer import SequenceReplayBuffer
+from sb3_options.svqn.buffer import SequenceReplayBuffer
 from sb3_options.replay import samplers
 from sb3_options.replay.carried import WithOptions
 from sb3_options.replay.transfer import send

@@ -1,7 +1,7 @@
 """VMOC's objective for the two policies and the option critic. Values and coefficients are in the critics' unit."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch as th
@@ -9,13 +9,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sb3_options.networks.distributions import Draw, choose, pick
-from sb3_options.networks.option_controller import OptionController
+from sb3_options.vmoc.controller import OptionController
 from sb3_options.networks.option_heads import log_softmax, of_option
-from sb3_options.objectives.base import Loss, Objective, Transitions, total
-from sb3_options.objectives.losses import twin_loss
+from sb3_options.learner.objective import Loss, Objective, Transitions, total
+from sb3_options.losses.values import twin_loss
 from sb3_options.replay.samplers import count_recent
-from sb3_options.vmoc import losses
-from sb3_options.vmoc.backups import OptionValueBackup
+from sb3_options.losses import options as losses
+from sb3_options.vmoc.backup import OptionValueBackup
+from sb3_options.learner.sac import PolicyEvaluation, soft_values
 
 #: The share of rows in which the option critic is taught a random option, so that unchosen options have values too.
 _PROBE_RATE = 0.1
@@ -70,7 +71,7 @@ class OptionObjective(Objective):
         choice = of_option(option_log_probs.detach()[: len(batch.rewards)], batch.previous_options)
 
         options, n_probes = self.draw_options(batch, choice)
-        actions = self.draw_actions(batch, options, coefficients)
+        actions = self.draw_actions(batch, options)
         action_log_probs = actions.policies.log_prob(actions.draw.sample[:, None])
 
         option_values = controller.option_values(batch.features)
@@ -104,6 +105,13 @@ class OptionObjective(Objective):
             return loss
         return total([self.backup.given(batch, option_log_probs.detach()[len(choice) :], next_values), loss])
 
+    def with_backup(self, policy_delay: int) -> list[Objective]:
+        """This objective, and the one that trains its controller's action critic."""
+        if self.controller.is_categorical:
+            return [PolicyEvaluation(self.controller), self]
+        backup = OptionValueBackup(self.controller, self.merge_twins)
+        return [replace(self, backup=backup)] if policy_delay == 1 else [backup, self]
+
     def coefficients(self) -> Coefficients:
         """In units of reward."""
         controller, scale = self.controller, self.controller.reward_scale()
@@ -124,16 +132,14 @@ class OptionObjective(Objective):
         n_probes = int(_PROBE_RATE * len(choice)) if self.controller.n_options > 1 else 0
         return choose(F.pad(choice[n_probes:], (0, 0, n_probes, 0))), n_probes
 
-    def draw_actions(self, batch: Transitions, options: Tensor, coefficients: Coefficients) -> Actions:
+    def draw_actions(self, batch: Transitions, options: Tensor) -> Actions:
         controller, head, masks = self.controller, self.controller.head, batch.action_masks
         outputs = controller.action_outputs(batch.actor_features)
         policy = head.distribution(of_option(outputs, options), masks)
-        draw = policy.draw()
-        values, lowest = head.policy_values(controller.action_critic, batch.features, options, policy, draw)
-        bonus = coefficients.ent_coef * draw.entropy
+        draw, values, lowest = soft_values(controller, batch.features, options, policy)
         policies = head.distribution(outputs, None if masks is None else masks[:, None])
         surplus = policy.entropy_surplus(draw.entropy.detach(), self.target_entropy)
-        return Actions(options, policies, draw, values + bonus, lowest + bonus.detach(), surplus)
+        return Actions(options, policies, draw, values, lowest, surplus)
 
     def option_targets(
         self, batch: Transitions, actions: Actions, action_log_probs: Tensor, coefficients: Coefficients

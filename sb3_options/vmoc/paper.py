@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from sb3_options.networks.distributions import pick
-from sb3_options.objectives.base import Transitions
-from sb3_options.vmoc import losses
+from sb3_options.learner.objective import Transitions
+from sb3_options.losses import options as losses
 from sb3_options.vmoc.objective import Actions, Coefficients, OptionObjective
 
 
@@ -23,7 +23,7 @@ class ReplayedTarget(OptionObjective):
         self, batch: Transitions, actions: Actions, action_log_probs: Tensor, coefficients: Coefficients
     ) -> tuple[Tensor, Tensor]:
         assert batch.target_features is not None
-        head, critic = self.controller.head, self.controller.action_critic_target
+        head, critic = self.controller.head, self.controller.critic_target
         values = critic.values(head.critic_inputs(batch.target_features(), batch.actions), actions.options)
         log_probs = actions.policies.stored_log_prob(batch.actions[:, None])
         lowest = head.value_of(values, batch.actions).amin(0)

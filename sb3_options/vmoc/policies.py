@@ -13,14 +13,17 @@ from torch import Tensor
 from sb3_options.common.forcing import PolicyWithOptions
 from sb3_options.common.policy import State, TensorState
 from sb3_options.networks import categorical
-from sb3_options.networks.averaging import AveragedActor
+from sb3_options.networks.encoder import Encoder
+from sb3_options.networks.normalization import Preprocessor
+from sb3_options.replay.views import DistinctSteps
 from sb3_options.networks.beliefs import Belief
-from sb3_options.networks.option_controller import CategoricalOptionController, OptionController
-from sb3_options.networks.predictor import WIDTH, Predictor
-from sb3_options.skills import fixed
-from sb3_options.skills.objectives import LARGEST_RETURN
-from sb3_options.skills.repertoire import Chooser, Skills
-from sb3_options.skills.space import N_DIMENSIONS, SkillSpace
+from sb3_options.networks.controllers import Layers
+from sb3_options.vmoc.controller import OptionActorCritic, OptionController
+from sb3_options.svqn.predictor import WIDTH, Predictor
+from sb3_options.vmoc.skills import fixed
+from sb3_options.vmoc.skills.objectives import LARGEST_RETURN
+from sb3_options.vmoc.skills.repertoire import Chooser, Skills
+from sb3_options.vmoc.skills.space import N_DIMENSIONS, SkillSpace
 from sb3_options.support import checks
 from sb3_options.support.spaces import ObservationLayout, TensorObservation, join, map_parts, parts, subspace
 
@@ -32,15 +35,14 @@ class MlpOptionPolicy(PolicyWithOptions):
     """VMOC's policy for vector observations. Its state is ``(running option,)``, -1 before the first step.
 
     :param net_arch: A list of widths for the action policy and the action critic, or a dict with some of the keys
-        ``pi``, ``qf``, ``option_pi`` and ``option_qf``.
+        ``pi``, ``qf``, ``option_qf`` and, for territories, ``option_pi``.
     :param embedding_dim: The size of an option's embedding.
     :param share_features_extractor: Use one features extractor, trained by the critics, for the policies too.
     :param critic_type: ``"categorical"`` predicts a distribution over returns, with normalised layers in the action critic
-        and the action policy. ``"scalar"`` predicts their mean. ``"auto"`` is the first for ``Box`` actions,
-        unless ``layer_norm`` is off.
+        and the action policy. ``"scalar"`` predicts their mean. ``"auto"`` is the first for ``Box`` actions.
     :param option_type: With ``"skills"``, option 0 learns the task and the others learn to move in directions of their own.
-        With ``"territories"``, all learn the task, each in its own states. VMOC makes ``"auto"`` the first, unless it is
-        given an argument that only the second uses.
+        With ``"territories"``, all learn the task, each in its own states. ``"auto"`` is the first, but
+        options with memory can only be the second.
     :param option_keys: The keys of a ``Dict`` observation that the skills see. By default all.
     :param rnn_type: ``"gru"`` or ``"lstm"`` gives the options a memory, which the critics and a predictor train. They then
         have territories, one features extractor serves all, and the state goes on as SVQN's is.
@@ -48,12 +50,12 @@ class MlpOptionPolicy(PolicyWithOptions):
     :param kwargs: See :class:`~sb3_options.common.policy.StatefulPolicy`. VMOC passes the remaining arguments itself.
     """
 
-    controller: OptionController
+    controller: OptionActorCritic
     #: With skills, the controller is option 0 alone.
     skills: Skills | None
     chooser: Chooser | None
-    #: Where there is one, option 0's deterministic actions come from it.
-    average: AveragedActor | None
+    #: In a view with averaged weights, the latest encoder. The chooser has no average, and needs that.
+    chooser_encoder: Encoder | None = None
 
     def __init__(
         self,
@@ -85,7 +87,8 @@ class MlpOptionPolicy(PolicyWithOptions):
         fixed.check_spaces(self.fixed_options, action_space)
         #: The number of options, learnt and fixed.
         self.n_choices = n_options + len(self.fixed_options)
-        self.option_type = checks.choice("auto", "skills", "territories")("option_type", option_type).replace("auto", "skills")
+        self.option_type = checks.choice("auto", "skills", "territories")("option_type", option_type)
+        self.option_type = self.option_type.replace("auto", "territories" if rnn_type else "skills")
         self.option_keys = option_keys
         self.rnn_type = checks.optional(checks.choice("gru", "lstm"))("rnn_type", rnn_type)
         self.hidden_size = rnn_type and checks.width("hidden_size", _HIDDEN_SIZE if hidden_size is None else hidden_size)
@@ -102,7 +105,7 @@ class MlpOptionPolicy(PolicyWithOptions):
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     def _build_parts(self) -> None:
-        self.skills = self.chooser = self.average = None
+        self.skills = self.chooser = None
         if isinstance(self.hidden_size, int):
             self.belief = Belief(self.encoder.size, self.head, self.hidden_size, self.rnn_type, True, self.activation_fn)
             self.controller = self._make_controller(self.belief.size, self.n_options)
@@ -116,37 +119,36 @@ class MlpOptionPolicy(PolicyWithOptions):
             # Where the skills stay idle, the run is then the very one that a single option gives with this seed.
             with th.random.fork_rng(devices=[]):
                 self._build_skills()
-        if self.has_flat_learner:
-            self.encoder.preprocessor.damp_spikes()
-            # Old weights would not fit the features of an extractor that has gone on learning.
-            if not list(self.encoder.features_extractor.parameters()):
-                self.average = AveragedActor(self.encoder, self.controller)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
-        if self.average is not None and f"{prefix}controller.embeddings" in state_dict:
-            self.average.fill_in(state_dict, f"{prefix}average.")
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-
-    @property
-    def has_flat_learner(self) -> bool:
-        """Whether one option learns the task, from observations and with a categorical critic."""
-        return self.critic_type == "categorical" and self.belief is None and self.controller.n_options == 1
+        self.encoder.preprocessor.damp_spikes()
 
     def _build_skills(self) -> None:
         space = SkillSpace(ObservationLayout(self.option_space()))
-        self.skills = Skills(space, self._make_controller(space.size + N_DIMENSIONS, 1, for_task=False), self.n_options)
-        self.chooser = Chooser(self.encoder.size, self.n_choices, self._layers())
-        if isinstance(self.skills.learner, CategoricalOptionController):
-            self.skills.learner.largest_return.fill_(LARGEST_RETURN)
+        # The skills' rewards are not in the task's units, and owe nothing to privileged keys.
+        layers = self._layers()._replace(n_privileged=0)
+        learner = OptionActorCritic(space.size + N_DIMENSIONS, self.head, layers, "auto", 1, self.embedding_dim)
+        if learner.is_categorical:
+            learner.largest_return.fill_(LARGEST_RETURN)
+        self.skills, self.chooser = Skills(space, learner, self.n_options), Chooser(self.encoder.size, self.n_choices, layers)
 
-    def _make_controller(self, n_features: int, n_options: int, for_task: bool = True) -> OptionController:
-        coefficients = {name: getattr(self, name) for name in ("ent_coef", "option_ent_coef", "mi_coef", "switch_cost")}
-        layers = self._layers()._replace(plain=for_task and self.rnn_type is None)
-        if not for_task:
-            # The skills' rewards are not in the task's units, and owe nothing to privileged keys.
-            coefficients["ent_coef"], layers = "auto", layers._replace(n_privileged=0)
-        controller_class = CategoricalOptionController if self.critic_type == "categorical" else OptionController
-        return controller_class(n_features, self.head, layers, n_options, self.embedding_dim, **coefficients)
+    def _layers(self) -> Layers:
+        return super()._layers()._replace(categorical=self.critic_type == "categorical")
+
+    def _make_controller(self, n_features: int, n_options: int) -> OptionActorCritic:
+        shared = (n_features, self.head, self._layers(), self.ent_coef, n_options, self.embedding_dim)
+        if self.option_type == "skills":
+            return OptionActorCritic(*shared)
+        return OptionController(*shared, self.option_ent_coef, self.mi_coef, self.switch_cost)
+
+    def averaged(self) -> "MlpOptionPolicy":
+        view = super().averaged()
+        if self.skills is not None:
+            vars(view).update(skills=self.skills.average.acting_for(self.skills), chooser_encoder=self.encoder)
+        return view
+
+    def update_statistics(self, steps: DistinctSteps, weight: int, of_observations: bool) -> None:
+        super().update_statistics(steps, weight, of_observations)
+        if self.belief is not None:
+            self.predictor.update_statistics(steps, None, weight)
 
     def option_space(self) -> spaces.Space:
         """What the skills see of an observation."""
@@ -168,23 +170,13 @@ class MlpOptionPolicy(PolicyWithOptions):
         :param task_only: With skills, run option 0 without looking at the others.
         """
         if self.skills is None or self.chooser is None or task_only:
-            if deterministic and self.average is not None:
-                outputs = self._task_outputs(observation, self.encoder(observation), deterministic)
-                return self.head.act(outputs, deterministic, action_masks), (th.zeros_like(state[0]),)
             return super().step(observation, state, deterministic, action_masks, options=options)
         features = self.encoder(observation)
-        chosen = self.chooser(features, state[0])
+        chosen = self.chooser(features if self.chooser_encoder is None else self.chooser_encoder(observation), state[0])
         options = chosen if options is None else th.where(options < 0, chosen, options)
-        of_skills = self.skills.action_outputs(observation, options.clamp(max=self.n_options - 1), deterministic)
-        outputs = th.where(options[:, None] == 0, self._task_outputs(observation, features, deterministic), of_skills)
+        of_skills = self.skills.action_outputs(observation, options.clamp(max=self.n_options - 1))
+        outputs = th.where(options[:, None] == 0, self.controller.outputs(features), of_skills)
         return self.head.act(outputs, deterministic, action_masks), (options,)
-
-    def _task_outputs(self, observation: TensorObservation, features: Tensor, deterministic: bool) -> Tensor:
-        """The action head's inputs under option 0."""
-        outputs = self.controller.action_outputs(features)
-        if deterministic and self.average is not None:
-            outputs = th.where(self.average.count > 0, self.average(observation, self.encoder.features_extractor), outputs)
-        return outputs[:, 0]
 
     def amend_actions(
         self, actions: np.ndarray, observation: Any, state: State, action_masks: np.ndarray | None
@@ -193,15 +185,24 @@ class MlpOptionPolicy(PolicyWithOptions):
             batch, vectorized = parts(observation), self.obs_to_tensor(observation)[1]
             own = join({key: part[env] for key, part in batch.items()}, self.observation_space) if vectorized else observation
             mask = None if action_masks is None else action_masks[env]
-            actions[env] = fixed.run(self.fixed_options, state[0][env] - self.n_options, own, self.head, mask)
+            index = state[0][env] - self.n_options
+            actions[env] = fixed.run(self.fixed_options, index, own, self.head, mask, self.vec_normalize_statistics)
         return actions
 
-    def _controller_state(self) -> dict[str, Tensor]:
-        """The parameters and statistics that decide what the controller's options do: with skills, option 0."""
-        owners = ("embeddings", "actor", "features_extractor", "preprocessor", "temperature", "embedding", "memory")
-        state = self.state_dict(keep_vars=True)
-        own = {name: value for name, value in state.items() if name.partition(".")[2].partition(".")[0] in owners}
-        return own | ({} if self.average is None else self.average.state_dict(prefix="average."))
+    def option_state(self, with_controller: bool = True, with_skills: bool = True) -> dict[str, Tensor]:
+        """The parameters and statistics that decide what the options do. With skills, the controller's is option 0."""
+        owners = ("embeddings", "actor", "features_extractor", "preprocessor", "temperature", "embedding", "memory", "count")
+        return {
+            name: value
+            for name, value in self.state_dict(keep_vars=True).items()
+            if (with_skills if name.startswith("skills.") else with_controller and name.partition(".")[2].partition(".")[0] in owners)
+        }
+
+    def preprocessors(self, with_controller: bool = True) -> list[Preprocessor]:
+        """Those whose statistics are in :meth:`option_state`."""
+        average: Any = self.average
+        of_skills = [] if self.skills is None else [self.skills.space.preprocessor]
+        return [self.encoder.preprocessor, average.preprocessor] * with_controller + of_skills
 
     def freeze_options(self, frozen: bool | Sequence[int] = True) -> None:
         """Stop what these options do, or all, from changing, and let the others learn."""
@@ -210,7 +211,7 @@ class MlpOptionPolicy(PolicyWithOptions):
             self.skills.keep([option for option in options if option > 0])
         for parameter in self._frozen:
             parameter.requires_grad_(True)
-        self._frozen = [value for value in self._controller_state().values() if 0 in options and value.requires_grad]
+        self._frozen = [value for value in self.option_state(with_skills=False).values() if 0 in options and value.requires_grad]
         for parameter in self._frozen:
             parameter.requires_grad_(False)
         self.upkeep.frozen = set(self.encoder.features_extractor.modules()) if 0 in options else set()
@@ -224,13 +225,13 @@ class MlpOptionPolicy(PolicyWithOptions):
         The arguments are those that ``predict`` would get at this step, with any privileged keys.
         """
         tensors, tensor_state, vectorized = self._inputs(observation, state, episode_start)
-        features = actor_features = self.perceive(tensors, tensor_state)[0]
+        features = actor_features = (self if self.belief is None else self.averaged()).perceive(tensors, tensor_state)[0]
         if self.belief is None:
             features = self.encoder.critic_extractor(self.encoder.preprocessor(tensors))
         features = self.encoder.for_critics(features, map_parts(self.to_tensor, self.layout.batch(observation)[0]))
         if self.chooser is None:
             values = self.controller.soft_option_values(features, actor_features) * self.controller.value_unit()
-        elif self.chooser.is_active:
+        elif self.chooser.is_active == 1:
             values = self.chooser.values(actor_features).mean(0) * self.chooser.value_unit()
         else:
             values = th.stack([self._value_of_one_step(observation, features, k) for k in range(self.n_choices)], dim=1)
@@ -239,11 +240,9 @@ class MlpOptionPolicy(PolicyWithOptions):
     def _value_of_one_step(self, observation: Any, features: Tensor, option: int) -> Tensor:
         """Until the chooser has learnt, option 0 takes over after any option's first step."""
         tensors, state, _ = self._inputs(observation, None, None)
-        chosen, (options,) = self.step(tensors, state, True, options=th.full_like(state[0], option))
+        chosen, (options,) = self.averaged().step(tensors, state, True, options=th.full_like(state[0], option))
         actions = self.to_tensor(self.amend_actions(chosen.cpu().numpy(), observation, (options.cpu().numpy(),), None))
-        actions = actions.reshape(len(features), -1)
-        values = self.controller.action_critic.values(self.head.critic_inputs(features, actions), th.zeros_like(options))
-        return self.head.value_of(values, actions).amin(0) * self.controller.value_unit()
+        return self.controller.value_of(features, actions) * self.controller.value_unit()
 
 
 class CnnOptionPolicy(MlpOptionPolicy):

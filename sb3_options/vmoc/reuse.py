@@ -1,57 +1,32 @@
-"""Handing one model's options to another."""
+"""Handing one policy's options to another, which then see their inputs as they did in training."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+import torch as th
+
+from sb3_options.networks.normalization import Preprocessor
+from sb3_options.support import normalizers
+from sb3_options.support.normalizers import Statistics
 from sb3_options.support.spaces import parts
 from sb3_options.vmoc.policies import MlpOptionPolicy
 
-if TYPE_CHECKING:
-    from sb3_options.vmoc.algorithm import VMOC
 
-
-def load_options(model: "VMOC", donor: "VMOC") -> None:
-    seen, shown = (list(parts(one.policy.option_space()).values()) for one in (donor, model))
-    if seen != shown:
+def check_fit(policy: MlpOptionPolicy, donor: MlpOptionPolicy) -> None:
+    if list(parts(donor.option_space()).values()) != list(parts(policy.option_space()).values()):
         raise ValueError(
-            f"The options have observation_space={donor.policy.option_space()}. Build this model with the same, or "
+            f"The options have observation_space={donor.option_space()}. Build this model with the same, or "
             "name the keys that hold it with policy_kwargs=dict(option_keys=[...])."
         )
     for name in ("action_space", "n_options"):
-        if getattr(donor, name) != getattr(model, name):
+        if getattr(donor, name) != getattr(policy, name):
             raise ValueError(f"The options have {name}={getattr(donor, name)}. Build this model with the same.")
-    # These decide the options' layers, so a new model that was not given them takes the donor's.
-    undecided = [name for name in ("critic_type", "option_type") if model.policy_kwargs.get(name, "auto") == "auto"]
-    kinds = {name: getattr(donor.policy, name) for name in undecided}
-    if model._n_updates == 0 and any(getattr(model.policy, name) != kind for name, kind in kinds.items()):
-        _rebuild(model, kinds)
-    _copy_weights(model.policy, donor.policy)
-    model._plan.was_loaded = True
-    # A task with plentiful feedback leaves its skills untrained, and those are no use to the next.
-    model._plan.has_ready_options |= donor._plan.has_ready_options or donor._plan.skill_updates > 0
-    if model._plan.has_ready_options:
-        # It bounds how long an option is held, until this task's own episodes are known.
-        model._plan.longest_episode = model._plan.longest_episode or donor._plan.longest_episode
-    model._apply_setting("freeze_options", model.freeze_options)
 
 
-def _rebuild(model: "VMOC", layout: dict[str, Any]) -> None:
-    before, model.policy_layout = model.policy_layout, layout
-    try:
-        model._setup_model()
-    except ValueError:
-        model.policy_layout = before
-        model._setup_model()
-        raise
-
-
-def _copy_weights(policy: MlpOptionPolicy, donor: MlpOptionPolicy) -> None:
+def copy_options(policy: MlpOptionPolicy, donor: MlpOptionPolicy) -> None:
     """With skills, the donor's option 0 is left out if it saw other observations."""
     with_controller = policy.skills is None or donor.observation_space == policy.observation_space
-    ours, theirs = (
-        (one._controller_state() if with_controller else {})
-        | ({} if one.skills is None else one.skills.state_dict(prefix="skills."))
-        for one in (policy, donor)
-    )
+    ours, theirs = (one.option_state(with_controller) for one in (policy, donor))
     shapes = [{name: value.shape for name, value in state.items()} for state in (ours, theirs)]
     if shapes[0] != shapes[1] or policy.activation_fn is not donor.activation_fn:
         raise ValueError(
@@ -60,4 +35,31 @@ def _copy_weights(policy: MlpOptionPolicy, donor: MlpOptionPolicy) -> None:
             f"normalize_observations={donor.normalize_observations}, subtract_background={donor.subtract_background} "
             f"and a {donor.features_extractor_class.__name__}. Build this model with the same policy_kwargs."
         )
-    policy.load_state_dict(theirs, strict=False)
+    given = normalizers.known(donor.vec_normalize_statistics, "The model with the options")
+    wanted = normalizers.known(policy.vec_normalize_statistics, "This model")
+    pairs = list(zip(*(one.preprocessors(with_controller) for one in (policy, donor)), strict=True))
+    renamed = [{key: given[old] for key, old in zip(own.keys, other.keys, strict=True) if old in given} for own, other in pairs]
+    for (own, _), statistics in zip(pairs, renamed, strict=True):
+        for key in {*statistics, *wanted} & set(own.keys) - set(own.standardizers()):
+            if not all(map(np.array_equal, statistics.get(key, [None]), wanted.get(key, [None]))):
+                raise ValueError(f"The options saw '{key}' through another VecNormalize, or none. Give this model the same.")
+
+    # The average comes with the weights, so it is not to start again from them.
+    policy.upkeep.begin_training()
+    for name, value in ours.items():
+        value.data.copy_(theirs[name])
+    for (own, _), statistics in zip(pairs, renamed, strict=True):
+        for key, step in own.standardizers().items():
+            if key in statistics and step.center.count == 0:
+                step.count_as_standard(statistics[key][2])
+        change_units(own, statistics, wanted)
+    policy.upkeep.check_averages()
+
+
+def change_units(preprocessor: Preprocessor, given: Statistics, wanted: Statistics) -> None:
+    """Keep the preprocessor's results as they are, though a ``VecNormalize`` before it has other statistics now."""
+    step: Any
+    for key, step in preprocessor.standardizers().items():
+        if key in {*given, *wanted} and step.center.count > 0:
+            (mean, std), (new_mean, new_std) = (normalizers.moments(one, key, step.center.mean.shape) for one in (given, wanted))
+            step.change_units(*(th.tensor(value).to(step.center.mean) for value in (std / new_std, (mean - new_mean) / new_std)))

@@ -11,11 +11,14 @@ from torch import Tensor
 from sb3_options.baselines.dvrl.policies import ParticlePolicy
 from sb3_options.common import settings
 from sb3_options.common.on_policy import RolloutAlgorithm, RolloutLength, aliases
-from sb3_options.networks.particles import Particles
-from sb3_options.objectives import policy_gradient
-from sb3_options.objectives.base import Loss
+from sb3_options.baselines.dvrl.particles import Particles
+from sb3_options.losses import policy_gradient
+from sb3_options.learner.objective import Loss
 from sb3_options.replay.rollouts import Rollout, as_rows
 from sb3_options.support.nesting import map_leaves
+
+#: With ``balance_losses``, the size of the bound's gradient against A2C's, and the updates between two measurements of both.
+_BOUND_PULL, _MEASURING_INTERVAL = 0.1, 10
 
 
 class DVRL(RolloutAlgorithm):
@@ -24,6 +27,8 @@ class DVRL(RolloutAlgorithm):
     :class:`~sb3_options.common.on_policy.RolloutAlgorithm` documents the other arguments.
 
     :param bound_coef: The weight of the evidence lower bound. With 0, only A2C's losses train the filter.
+    :param balance_losses: Scale the bound down until it pulls on the particles' memory a tenth as hard as A2C's losses do.
+        Otherwise, on observations with little noise, it drowns what the task asks the filter to remember.
     :param burn_in: The steps before a rollout through which the filter is run again, so that gradients reach them.
     """
 
@@ -40,10 +45,11 @@ class DVRL(RolloutAlgorithm):
         *,
         ent_coef: settings.Weight = 0.01,
         bound_coef: settings.Weight = 1.0,
+        balance_losses: settings.Flag = True,
         burn_in: Annotated[int, settings.burn_in] = 20,
         **kwargs: Any,
     ) -> None:
-        self.bound_coef, self.burn_in = bound_coef, burn_in
+        self.bound_coef, self.balance_losses, self.burn_in = bound_coef, balance_losses, burn_in
         #: The steps before the present rollout.
         self._earlier: Rollout | None = None
         super().__init__(policy, env, learning_rate, n_steps, ent_coef=ent_coef, **kwargs)
@@ -55,7 +61,7 @@ class DVRL(RolloutAlgorithm):
         super()._forget_episodes()
         self._earlier = None
 
-    def _batches(self, rollout: Rollout) -> Iterator[tuple[Rollout, Tensor]]:
+    def _batches(self, rollout: Rollout) -> Iterator[tuple[Rollout, Tensor, bool]]:
         policy, cut = self.policy, rollout.ends.clone()
         cut[-1] = True
         # A step of the filter is dear, so only the next states that a return needs are valued.
@@ -66,7 +72,9 @@ class DVRL(RolloutAlgorithm):
         )
         window = rollout if self._earlier is None else map_leaves(lambda *pair: th.cat(pair), self._earlier, rollout)
         self._earlier = map_leaves(itemgetter(slice(-self.burn_in, None)), window) if self.burn_in else None
-        yield window._replace(next_observations=None, next_state=None), policy_gradient.returns(rollout, after, self.gamma)
+        returns = policy_gradient.returns(rollout, after, self.gamma)
+        measures = self._n_updates % _MEASURING_INTERVAL == 0 or not policy.gradient_norms.count
+        yield window._replace(next_observations=None, next_state=None), returns, self.balance_losses and bool(measures)
 
     def _unroll(self, window: Rollout) -> list[Particles]:
         """The filter's steps once more, with the draws that acting made."""
@@ -79,7 +87,7 @@ class DVRL(RolloutAlgorithm):
             histories = unrolled[-1].histories * goes_on[:, None, None]
         return unrolled
 
-    def _losses(self, window: Rollout, returns: Tensor) -> Loss:
+    def _losses(self, window: Rollout, returns: Tensor, measures_gradients: bool = False) -> Loss:
         policy, new = self.policy, slice(-len(returns), None)
         particles = map_leaves(lambda *steps: th.cat(steps), *self._unroll(window)[new])
         actions, action_masks = as_rows(map_leaves(itemgetter(new), (window.actions, window.action_masks)))
@@ -89,4 +97,18 @@ class DVRL(RolloutAlgorithm):
         policy_loss = policy_gradient.score_loss(distribution.log_prob(actions), returns - values)
         value_loss, bound = policy_gradient.value_loss(values, returns), particles.log_evidence().mean()
         metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy, "evidence_bound": bound}
-        return Loss(policy_loss + self.vf_coef * value_loss - self.ent_coef * entropy - self.bound_coef * bound, metrics)
+        of_control = policy_loss + self.vf_coef * value_loss - self.ent_coef * entropy
+        if measures_gradients:
+            self._measure_gradients(of_control, bound)
+        weight = self.bound_coef * (self._bound_share() if self.balance_losses else th.ones_like(bound))
+        return Loss(of_control - weight * bound, metrics | {"bound_weight": weight})
+
+    def _measure_gradients(self, *losses: Tensor) -> None:
+        weights = [weight for weight in self.policy.filter.transition.parameters() if weight.requires_grad]
+        if weights:
+            gradients = (th.autograd.grad(loss, weights, retain_graph=True, materialize_grads=True) for loss in losses)
+            self.policy.gradient_norms.update(th.stack([th.cat([part.flatten() for part in one]).norm() for one in gradients]))
+
+    def _bound_share(self) -> Tensor:
+        of_control, of_bound = self.policy.gradient_norms.mean
+        return ((_BOUND_PULL * of_control + 1e-12) / (of_bound + 1e-12)).clamp(max=1.0)

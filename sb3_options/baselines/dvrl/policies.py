@@ -12,7 +12,8 @@ from sb3_options.common.on_policy import RolloutPolicy
 from sb3_options.common.policy import State, TensorState
 from sb3_options.networks.controllers import Controller
 from sb3_options.networks.heads import ActionHead
-from sb3_options.networks.particles import FilterInputs, LearntFilter, Particles, resample
+from sb3_options.baselines.dvrl.particles import FilterInputs, LearntFilter, Particles, resample
+from sb3_options.networks.normalization import RunningMean
 from sb3_options.support import checks
 from sb3_options.support.spaces import TensorObservation, parts
 
@@ -77,6 +78,8 @@ class ParticlePolicy(RolloutPolicy):
         for weight in (weight for weight in self.filter.parameters() if weight.dim() > 1):
             nn.init.orthogonal_(weight)
         self.controller = LinearActorCritic(self.hidden_size, self.head)
+        #: Of A2C's losses and of the bound, at the particles' memory. They are measured anew after loading.
+        self.gradient_norms = RunningMean((2,), window=10, persistent=False)
         # A deterministic step needs its particles spread out all the same, so it always draws these.
         self.register_buffer("fixed_noise", th.randn(1, self.n_particles, self.hidden_size))
         self.register_buffer("fixed_uniforms", (th.arange(self.n_particles)[None] + 0.5) / self.n_particles, persistent=False)

@@ -7,11 +7,14 @@ from torch import Tensor
 
 from sb3_options.baselines.options.policies import OptionPolicy
 from sb3_options.common import settings
-from sb3_options.common.forcing import AlgorithmWithOptions
+from sb3_options.baselines.options.networks import OptionHeads
 from sb3_options.common.on_policy import RolloutAlgorithm, aliases
 from sb3_options.replay.rollouts import Rollout, as_rows
 from sb3_options.support import checks
 from sb3_options.support.spaces import TensorObservation
+
+
+OptionCount = Annotated[int, checks.whole(1, 256), settings.FIXED, settings.FOR_POLICY]
 
 
 class Steps(NamedTuple):
@@ -33,37 +36,7 @@ def steps_of(rollout: Rollout) -> Steps:
     return as_rows(Steps(rollout.observations, rollout.action_masks, rollout.actions, *options))
 
 
-class OptionAlgorithm(AlgorithmWithOptions, RolloutAlgorithm):
-    """:class:`~sb3_options.common.on_policy.RolloutAlgorithm` documents the other arguments.
-
-    :param n_options: The number of options.
-    """
-
-    policy_aliases = aliases(OptionPolicy)
-    policy: OptionPolicy
-
-    def __init__(
-        self,
-        *args: Any,
-        n_options: Annotated[int, checks.whole(1, 256), settings.FIXED, settings.FOR_POLICY] = 4,
-        **kwargs: Any,
-    ) -> None:
-        self.n_options = n_options
-        super().__init__(*args, **kwargs)
-
-    @property
-    def _heads(self) -> Any:
-        return self.policy.controller
-
-    def _action_terms(self, features: Tensor, steps: Steps) -> tuple[Tensor, Tensor]:
-        """The actions' log-probabilities under their options, and those policies' mean entropy."""
-        policy = self.policy.head.plain_distribution(self._heads.outputs_under(features, steps.options), steps.action_masks)
-        return policy.log_prob(steps.actions), policy.entropy().mean()
-
-    def dump_logs(self, iteration: int = 0) -> None:
-        if steps := self.rollout_buffer.steps:
-            previous, options = np.hstack([(step.state[0], step.next_state[0]) for step in steps])
-            for option, count in enumerate(np.bincount(options, minlength=self.n_options)):
-                self.logger.record(f"options/usage_{option}", count / len(options))
-            self.logger.record("options/switch_rate", np.mean((options != previous) & (previous >= 0)))
-        super().dump_logs(iteration)
+def action_terms(heads: OptionHeads, features: Tensor, steps: Steps) -> tuple[Tensor, Tensor]:
+    """The actions' log-probabilities under their options, and those policies' mean entropy."""
+    policy = heads.head.plain_distribution(heads.outputs_under(features, steps.options), steps.action_masks)
+    return policy.log_prob(steps.actions), policy.entropy().mean()

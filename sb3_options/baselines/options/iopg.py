@@ -8,12 +8,13 @@ import torch as th
 from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 
-from sb3_options.baselines.options.base import OptionAlgorithm, Steps, steps_of
+from sb3_options.common.on_policy import RolloutAlgorithm, aliases
+from sb3_options.baselines.options.base import OptionCount, action_terms, Steps, steps_of
 from sb3_options.baselines.options.policies import LatentOptionPolicy
 from sb3_options.common import settings
 from sb3_options.common.on_policy import RolloutLength, aliases
-from sb3_options.objectives import policy_gradient
-from sb3_options.objectives.base import Loss
+from sb3_options.losses import policy_gradient
+from sb3_options.learner.objective import Loss
 from sb3_options.replay.rollouts import Rollout
 from sb3_options.support.nesting import map_leaves
 
@@ -21,14 +22,17 @@ from sb3_options.support.nesting import map_leaves
 _LONGEST_PIECE = 10_000
 
 
-class IOPG(OptionAlgorithm):
+class IOPG(RolloutAlgorithm):
     """A policy gradient with the options summed out, so that each step teaches all of them (Smith, van Hoof and Pineau, 2018).
 
     Each episode gives one gradient step, after the rollout of ``n_steps`` in which it ends.
-    :class:`~sb3_options.baselines.options.base.OptionAlgorithm` documents the arguments.
+    :class:`~sb3_options.common.on_policy.RolloutAlgorithm` documents the other arguments.
+
+    :param n_options: The number of options.
     """
 
     policy_aliases = aliases(LatentOptionPolicy)
+    policy: Any
     _log_interval = 100
 
     def __init__(
@@ -37,8 +41,11 @@ class IOPG(OptionAlgorithm):
         env: GymEnv | str,
         learning_rate: settings.LearningRate = 3e-4,
         n_steps: RolloutLength = 20,
+        *,
+        n_options: OptionCount = 4,
         **kwargs: Any,
     ) -> None:
+        self.n_options = n_options
         #: For each env, the pieces of its open episode.
         self._open_episodes: dict[int, list[Rollout]] = {}
         super().__init__(policy, env, learning_rate, n_steps, **kwargs)
@@ -63,11 +70,11 @@ class IOPG(OptionAlgorithm):
 
     def _batches(self, rollout: Rollout) -> Iterator[tuple[Steps, Tensor]]:
         for episode in self._finished_episodes(rollout):
-            last = self._heads.values(self.policy.encoder(map_leaves(itemgetter(-1), episode.next_observations)))
+            last = self.policy.controller.values(self.policy.encoder(map_leaves(itemgetter(-1), episode.next_observations)))
             yield steps_of(episode), policy_gradient.returns(episode, last.expand_as(episode.rewards), self.gamma).flatten()
 
     def _losses(self, steps: Steps, returns: Tensor) -> Loss:
-        heads, features = self._heads, self.policy.encoder(steps.observations)
+        heads, features = self.policy.controller, self.policy.encoder(steps.observations)
         stop_probs, staying = heads.stop_logits(features[1:]).sigmoid()[:, :, None], th.eye(self.n_options, device=self.device)
         kernels = stop_probs * heads.choice(features[1:])[:, None] + (1 - stop_probs) * staying
         first_choice = heads.option_probs(features[:1], steps.previous_options[:1])[0]

@@ -7,27 +7,30 @@ import torch as th
 from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 
-from sb3_options.baselines.options.base import OptionAlgorithm, Steps, steps_of
+from sb3_options.common.on_policy import RolloutAlgorithm, aliases
+from sb3_options.baselines.options.base import OptionCount, action_terms, Steps, steps_of
 from sb3_options.baselines.options.policies import GreedyOptionPolicy
 from sb3_options.common import settings
 from sb3_options.common.on_policy import RolloutLength, aliases
 from sb3_options.networks.distributions import pick
-from sb3_options.objectives import policy_gradient
-from sb3_options.objectives.base import Loss
+from sb3_options.losses import policy_gradient
+from sb3_options.learner.objective import Loss
 from sb3_options.replay.rollouts import Rollout, as_rows
 
 
-class OC(OptionAlgorithm):
+class OC(RolloutAlgorithm):
     """Policy gradients for the options' actions and terminations, and Q-learning over options (Bacon, Harb and Precup, 2017).
 
-    :class:`~sb3_options.baselines.options.base.OptionAlgorithm` documents the other arguments.
+    :class:`~sb3_options.common.on_policy.RolloutAlgorithm` documents the other arguments.
 
+    :param n_options: The number of options.
     :param option_epsilon: The chance that a new option is chosen at random.
     :param termination_margin: By how much, in units of return, an option may be worse than a new choice and go on.
     :param target_update_interval: Copy the critic to its target every so many gradient steps, of which a rollout has one.
     """
 
     policy_aliases = aliases(GreedyOptionPolicy)
+    policy: Any
     _log_interval = 100
 
     def __init__(
@@ -37,6 +40,7 @@ class OC(OptionAlgorithm):
         learning_rate: settings.LearningRate = 3e-4,
         n_steps: RolloutLength = 5,
         *,
+        n_options: OptionCount = 4,
         ent_coef: settings.Weight = 0.01,
         option_epsilon: Annotated[settings.Fraction, settings.FOR_POLICY] = 0.1,
         termination_margin: settings.Weight = 0.01,
@@ -44,29 +48,29 @@ class OC(OptionAlgorithm):
         **kwargs: Any,
     ) -> None:
         self.option_epsilon, self.termination_margin = option_epsilon, termination_margin
-        self.target_update_interval = target_update_interval
+        self.n_options, self.target_update_interval = n_options, target_update_interval
         super().__init__(policy, env, learning_rate, n_steps, ent_coef=ent_coef, **kwargs)
 
     def _apply_setting(self, name: str, before: Any) -> None:
         super()._apply_setting(name, before)
         vars(self.policy)["option_epsilon"] = self.option_epsilon
-        self._heads.epsilon.fill_(self.option_epsilon)
+        self.policy.controller.epsilon.fill_(self.option_epsilon)
 
     def _batches(self, rollout: Rollout) -> Iterator[tuple[Steps, Tensor]]:
         if self._n_updates % self.target_update_interval == 0:
             self.policy.upkeep.update_targets(1.0)
         steps, features = steps_of(rollout), self.policy.encoder(as_rows(rollout.next_observations))
-        values = self._heads.critic_target(features).squeeze(0)
-        after = th.lerp(pick(values, steps.options), values.amax(-1), self._heads.stop_probs(features, steps.options))
+        values = self.policy.controller.critic_target(features).squeeze(0)
+        after = th.lerp(pick(values, steps.options), values.amax(-1), self.policy.controller.stop_probs(features, steps.options))
         yield steps, policy_gradient.returns(rollout, after.reshape(rollout.rewards.shape), self.gamma).flatten()
 
     def _losses(self, steps: Steps, returns: Tensor) -> Loss:
         features = self.policy.encoder(steps.observations)
-        option_values, (log_probs, entropy) = self._heads.values(features), self._action_terms(features, steps)
+        option_values, (log_probs, entropy) = self.policy.controller.values(features), action_terms(self.policy.controller, features, steps)
         values, previous = pick(option_values, steps.options), steps.previous_options
         policy_loss = policy_gradient.score_loss(log_probs, returns - values)
         value_loss = policy_gradient.value_loss(values, returns)
-        stop_probs, choice = self._heads.stop_probs(features, previous), self._heads.choice(features)
+        stop_probs, choice = self.policy.controller.stop_probs(features, previous), self.policy.controller.choice(features)
         stopping = policy_gradient.termination_loss(stop_probs, option_values, choice, previous, self.termination_margin)
         metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "termination_loss": stopping, "entropy": entropy}
         return Loss(policy_loss + self.vf_coef * value_loss + stopping - self.ent_coef * entropy, metrics)

@@ -9,7 +9,7 @@ from torch import Tensor
 from sb3_options.common.forcing import PolicyWithOptions
 from sb3_options.common.on_policy import RolloutPolicy
 from sb3_options.common.policy import TensorState
-from sb3_options.networks.gradient_options import EmbeddedOptions, OptionHeads, TerminatingOptions
+from sb3_options.baselines.options.networks import EmbeddedOptions, OptionHeads, TerminatingOptions
 from sb3_options.support import checks
 from sb3_options.support.spaces import TensorObservation
 

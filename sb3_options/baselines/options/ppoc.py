@@ -4,12 +4,13 @@ from typing import Any
 
 from torch import Tensor
 
-from sb3_options.baselines.options.base import Steps
+from sb3_options.common.on_policy import RolloutAlgorithm, aliases
+from sb3_options.baselines.options.base import OptionCount, action_terms, Steps
 from sb3_options.baselines.options.proximal import Evaluation, ProximalOptions
 from sb3_options.common import settings
 from sb3_options.networks.distributions import pick
-from sb3_options.objectives.base import Loss
-from sb3_options.objectives.policy_gradient import entropy_of, termination_loss
+from sb3_options.learner.objective import Loss
+from sb3_options.losses.policy_gradient import entropy_of, termination_loss
 
 
 class PPOC(ProximalOptions):
@@ -28,9 +29,9 @@ class PPOC(ProximalOptions):
         super().__init__(*args, **kwargs)
 
     def _evaluate(self, problem: str, features: Tensor, steps: Steps) -> Evaluation:
-        option_values, choice = self._heads.values(features), self._heads.choice(features)
-        log_probs, entropy = self._action_terms(features, steps)
-        stop_probs, option_entropy = self._heads.stop_probs(features, steps.previous_options), entropy_of(choice)
+        option_values, choice = self.policy.controller.values(features), self.policy.controller.choice(features)
+        log_probs, entropy = action_terms(self.policy.controller, features, steps)
+        stop_probs, option_entropy = self.policy.controller.stop_probs(features, steps.previous_options), entropy_of(choice)
         stopping = termination_loss(stop_probs, option_values, choice, steps.previous_options, self.termination_margin)
         others = Loss(
             stopping - self.ent_coef * entropy - self.option_ent_coef * option_entropy,

@@ -10,10 +10,12 @@ import torch as th
 from stable_baselines3.common.utils import FloatSchedule
 from torch import Tensor
 
-from sb3_options.baselines.options.base import OptionAlgorithm, Steps, steps_of
+from sb3_options.common.on_policy import RolloutAlgorithm, aliases
+from sb3_options.baselines.options.base import OptionCount, action_terms, Steps, steps_of
+from sb3_options.baselines.options.policies import OptionPolicy
 from sb3_options.common import settings
-from sb3_options.objectives import policy_gradient
-from sb3_options.objectives.base import Loss
+from sb3_options.losses import policy_gradient
+from sb3_options.learner.objective import Loss
 from sb3_options.replay.rollouts import Rollout, as_rows
 from sb3_options.support.nesting import map_leaves
 
@@ -36,21 +38,25 @@ class Targets(NamedTuple):
     returns: Tensor
 
 
-class ProximalOptions(OptionAlgorithm):
-    """:class:`~sb3_options.baselines.options.base.OptionAlgorithm` documents the other arguments.
+class ProximalOptions(RolloutAlgorithm):
+    """:class:`~sb3_options.common.on_policy.RolloutAlgorithm` documents the other arguments.
 
+    :param n_options: The number of options.
     :param batch_size: The steps in a minibatch.
     :param n_epochs: The passes over a rollout, for each problem.
     :param gae_lambda: The trade of bias against variance in the advantages.
     :param clip_range: PPO's clipping range, or a function of the progress remaining (1 to 0).
     """
 
+    policy_aliases = aliases(OptionPolicy)
+    policy: Any
     #: The problems' names, as the log has them. They take their turns in a random order.
     _problems: ClassVar[tuple[str, ...]] = ("policy",)
 
     def __init__(
         self,
         *args: Any,
+        n_options: OptionCount = 4,
         batch_size: settings.BatchSize = 64,
         n_epochs: settings.Count = 10,
         gae_lambda: settings.Fraction = 0.95,
@@ -58,6 +64,7 @@ class ProximalOptions(OptionAlgorithm):
         **kwargs: Any,
     ) -> None:
         self.batch_size, self.n_epochs, self.gae_lambda, self.clip_range = batch_size, n_epochs, gae_lambda, clip_range
+        self.n_options = n_options
         super().__init__(*args, **kwargs)
 
     @abstractmethod
@@ -66,12 +73,12 @@ class ProximalOptions(OptionAlgorithm):
 
     def _values_after(self, features: Tensor, options: Tensor) -> Tensor:
         """What it is worth to arrive in states with these options running."""
-        return (self._heads.option_probs(features, options) * self._heads.values(features)).sum(-1)
+        return (self.policy.controller.option_probs(features, options) * self.policy.controller.values(features)).sum(-1)
 
     def _targets(self, rollout: Rollout) -> tuple[Steps, dict[str, Targets]]:
         steps, shape = steps_of(rollout), rollout.rewards.shape
         features = self.policy.encoder(steps.observations)
-        steps = steps._replace(option_probs=self._heads.option_probs(features, steps.previous_options))
+        steps = steps._replace(option_probs=self.policy.controller.option_probs(features, steps.previous_options))
         after = self._values_after(self.policy.encoder(as_rows(rollout.next_observations)), steps.options).reshape(shape)
         returns, targets = policy_gradient.returns(rollout, after, self.gamma).flatten(), {}
         for problem in self._problems:

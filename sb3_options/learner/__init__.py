@@ -1,0 +1,1 @@
+"""How off-policy agents learn: SAC, soft Q-learning, their targets, averaged weights and exploration."""

@@ -1,0 +1,113 @@
+"""From a view's samples, through the encoder and any belief, to the transitions that objectives take."""
+
+import torch as th
+from torch import Tensor
+
+from sb3_options.networks.beliefs import Belief, Latents
+from sb3_options.networks.encoder import Encoder
+from sb3_options.learner.objective import Transitions
+from sb3_options.replay.views import OptionSamples, SequenceSamples
+from sb3_options.support.spaces import TensorObservation, map_parts
+
+
+def perceive_steps(encoder: Encoder, steps: OptionSamples) -> Transitions:
+    """Single steps, for an encoder with a critic's extractor. The critics see next states through its target copy."""
+    inputs, next_inputs = encoder.preprocessor(steps.observations), encoder.preprocessor(steps.next_observations)
+    features = encoder.critic_extractor(inputs)
+    shared = encoder.critic_extractor is encoder.features_extractor
+    actor_features = features.detach() if shared else encoder.features_extractor(inputs)
+    with th.no_grad():
+        next_features = encoder.critic_extractor_target(next_inputs)
+        next_features = encoder.for_critics(next_features, steps.next_observations)
+        next_actor_features = encoder.features_extractor(next_inputs)
+    return Transitions(
+        features=encoder.for_critics(features, steps.observations),
+        next_features=next_features,
+        actor_features=actor_features,
+        next_actor_features=next_actor_features,
+        actions=steps.actions,
+        rewards=steps.rewards.flatten(),
+        discounts=th.addcmul(steps.discounts, steps.discounts, steps.dones, value=-1).flatten(),
+        action_masks=steps.action_masks,
+        next_action_masks=steps.next_action_masks,
+        options=steps.options,
+        previous_options=steps.previous_options,
+        last_options=steps.last_options,
+        target_features=lambda: encoder.for_critics(encoder.critic_extractor_target(inputs), steps.observations),
+    )
+
+
+def perceive_windows(encoder: Encoder, belief: Belief, windows: SequenceSamples) -> Transitions:
+    """Windows, in one unroll. The policy's loss does not reach the belief: it would fight the critics for the memory."""
+    beliefs, latents = _unroll(encoder, belief, windows)
+    length, n_windows = windows.mask.shape
+    next_rows = (windows.next_steps * n_windows + th.arange(n_windows, device=beliefs.device)).flatten()
+    beliefs, masks = beliefs.flatten(0, 1), windows.action_masks
+    judged = encoder.for_critics(beliefs, map_parts(lambda part: part.flatten(0, 1), windows.observations))
+    return Transitions(
+        features=judged[: length * n_windows],
+        next_features=judged.detach().index_select(0, next_rows),
+        actor_features=beliefs.detach()[: length * n_windows],
+        next_actor_features=beliefs.detach().index_select(0, next_rows),
+        actions=windows.actions.flatten(0, 1),
+        rewards=windows.rewards.flatten(),
+        discounts=windows.discounts.flatten(),
+        mask=windows.mask.flatten(),
+        action_masks=None if masks is None else masks[:length].flatten(0, 1),
+        next_action_masks=None if masks is None else masks.flatten(0, 1).index_select(0, next_rows),
+        windows=windows,
+        latents=latents,
+    )
+
+
+def as_steps(batch: Transitions) -> Transitions:
+    """Windows as plain rows, one window after another. A short window repeats its steps in place of padding.
+
+    Padding could be masked in a loss, but not in the statistics of a normalised layer.
+    """
+    windows = batch.windows
+    assert windows is not None
+    length, n_windows = windows.mask.shape
+    times, columns = (th.arange(size, device=windows.mask.device) for size in (length, n_windows))
+    rows = (times % windows.mask.sum(0).long()[:, None] * n_windows + columns[:, None]).flatten()
+    fields = batch._replace(mask=None, windows=None, latents=None)._asdict()
+    for name in ("options", "previous_options", "last_options"):
+        fields[name] = None if getattr(windows, name) is None else getattr(windows, name).flatten()
+    steps = Transitions._make(None if value is None else value.index_select(0, rows) for value in fields.values())
+    return steps._replace(target_features=steps.features.detach, padded=batch)
+
+
+def _unroll(encoder: Encoder, belief: Belief, windows: SequenceSamples) -> tuple[Tensor, Latents | None]:
+    """The beliefs over the windows, (time, batch, size), after any burn-in."""
+    state, burn_in, early_changes, changes = windows.states, windows.burn_in, None, None
+    if belief.changes is not None:
+        stretches = [windows.previous_frame, None if burn_in is None else burn_in.observations, windows.observations]
+        changes = belief.changes.along([stretch for stretch in stretches if stretch is not None], len(state))
+        early_changes, changes = changes.tensor_split([-len(windows.previous_actions)])
+    if burn_in is not None:
+        with th.no_grad():
+            inputs = belief.embed(_with(_encode(encoder, burn_in.observations), early_changes), burn_in.previous_actions)
+            state = belief.memory.burn_in(inputs, burn_in.mask, state)
+    features = _with(_encode_window(encoder, windows), changes)
+    beliefs, latents = belief.for_training(belief.observe(features, windows.previous_actions, state)[0], state)
+    return beliefs if changes is None else th.cat([beliefs, features], dim=-1), latents
+
+
+def _encode_window(encoder: Encoder, windows: SequenceSamples) -> Tensor:
+    """The frames after a window serve only its targets. Convolutions would spend as long on their gradient of 0 as on any."""
+    if not encoder.has_convolutions:
+        return _encode(encoder, windows.observations)
+    length = len(windows.mask)
+    with th.no_grad():
+        after = _encode(encoder, map_parts(lambda part: part[length:], windows.observations))
+    return th.cat([_encode(encoder, map_parts(lambda part: part[:length], windows.observations)), after])
+
+
+def _encode(encoder: Encoder, observations: TensorObservation) -> Tensor:
+    """(time, batch, ...) to (time, batch, features)."""
+    first = observations if isinstance(observations, Tensor) else next(iter(observations.values()))
+    return encoder(map_parts(lambda part: part.flatten(0, 1), observations)).unflatten(0, first.shape[:2])
+
+
+def _with(features: Tensor, changes: Tensor | None) -> Tensor:
+    return features if changes is None else th.cat([features, changes], dim=-1)

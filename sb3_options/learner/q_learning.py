@@ -1,0 +1,53 @@
+"""Soft Q-learning. Values and temperatures are in the critics' unit."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch as th
+from torch import Tensor
+
+from sb3_options.learner.objective import Loss, Objective, Transitions
+from sb3_options.losses.values import soft_q_value, td_targets, traced_targets, twin_loss
+from sb3_options.networks.controllers import QController, softmax_policy
+from sb3_options.support.averages import masked_mean
+
+
+@dataclass
+class SoftQLearning(Objective):
+    """Double soft Q-learning: the online critics give the policy, and the target critics its value.
+
+    :param weigh: Scales the critics' loss against the other losses that train the same encoder.
+    :param trace_decay: Above 0, a target takes in the later errors of its window, whose rows have to be single steps.
+    """
+
+    controller: QController
+    target_entropy: float | str
+    weigh: Callable[[Tensor], Tensor] | None = None
+    trace_decay: float = 0.0
+
+    def __call__(self, batch: Transitions) -> Loss:
+        controller, head, unit = self.controller, self.controller.head, self.controller.value_unit()
+        temperature = controller.ent_coef() / unit
+        with th.no_grad():
+            next_policy = softmax_policy(head, controller.critic(batch.next_features).mean(0), temperature, batch.next_action_masks)
+            next_values = controller.critic_target(batch.next_features).amin(0)
+            targets = td_targets(batch.rewards / unit, batch.discounts, soft_q_value(next_policy, next_values, temperature))
+            if self.trace_decay:
+                targets = self._along_windows(batch, targets, next_policy, next_values)
+        q_values = controller.critic(batch.features)
+        loss = twin_loss(head.value_of(q_values, batch.actions), targets, batch.target_mask())
+
+        policy = softmax_policy(head, q_values.detach().mean(0), temperature, batch.action_masks)
+        entropy = policy.entropy()
+        tuning = controller.temperature.loss(masked_mean(policy.entropy_surplus(entropy, self.target_entropy), batch.mask))
+        metrics = {"critic_loss": loss, "entropy": masked_mean(entropy, batch.mask), "ent_coef": controller.ent_coef()}
+        return Loss((loss if self.weigh is None else self.weigh(loss)) + tuning, metrics)
+
+    def _along_windows(self, batch: Transitions, targets: Tensor, next_policy: Any, next_values: Tensor) -> Tensor:
+        assert batch.windows is not None
+        shape, known = batch.windows.mask.shape, batch.target_mask()
+        next_actions, goes_on = batch.actions.roll(-shape[1], 0), known.roll(-shape[1])  # type: ignore[union-attr]
+        traces = self.trace_decay * batch.discounts * goes_on * next_policy.stored_log_prob(next_actions).exp()
+        of_next_actions = self.controller.head.value_of(next_values, next_actions)
+        return traced_targets(targets.view(shape), of_next_actions.view(shape), traces.view(shape)).flatten()

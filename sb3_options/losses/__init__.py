@@ -1,0 +1,1 @@
+"""Pure functions of tensors. The caller runs the networks."""

@@ -1,1 +1,0 @@
-"""What is minimised: small classes over pure losses. They know no algorithm."""

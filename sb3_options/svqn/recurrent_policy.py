@@ -1,0 +1,119 @@
+"""The policies of agents with memory: an encoder, a belief, and a Q-network or an actor with critics."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import NatureCNN
+from stable_baselines3.common.type_aliases import Schedule
+
+from sb3_options.common.policy import State, StatefulPolicy
+from sb3_options.networks import categorical
+from sb3_options.networks.beliefs import Belief
+from sb3_options.networks.changes import Changes
+from sb3_options.networks.controllers import ActorCritic, QController, SoftController
+from sb3_options.networks.heads import DiscreteHead
+from sb3_options.support import checks
+
+
+class RecurrentPolicy(StatefulPolicy):
+    """A policy that acts on a belief about the hidden state. Its state is ``(recurrent state, previous action)``.
+
+    The previous action is an index from 0 (-1 at an episode's start), or scaled to [-1, 1] (0 at the start).
+
+    :param net_arch: The widths of the layers after the belief: a list, or for ``Box`` actions ``dict(pi=..., qf=...)``.
+    :param rnn_type: ``"gru"``, ``"lstm"``, or ``None`` for no memory.
+    :param hidden_size: The width of the recurrent core, and of the layer that feeds it.
+    :param use_previous_action: Feed the previous action to the core beside the observation.
+    :param critic_type: ``"categorical"`` predicts a distribution over returns, with normalised layers in the critics and
+        the actor. ``"scalar"`` predicts their mean. ``"auto"`` is the first for ``Box`` actions.
+    :param echo: Start the GRU as a slowly fading echo of its inputs, for long delays. It needs a low ``core_rate``.
+    :param use_changes: Give the core each vector's change since the step before, and let the actor and the critics see
+        the observation and that change beside the core's output. ``"auto"`` does so where there are vectors and a memory.
+    :param kwargs: See :class:`~sb3_options.common.policy.StatefulPolicy`. The algorithm passes ``ent_coef`` itself.
+    """
+
+    belief: Belief
+    controller: SoftController
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Space,
+        lr_schedule: Schedule,
+        net_arch: list[int] | dict[str, list[int]] | None = None,
+        rnn_type: str | None = "gru",
+        hidden_size: int = 64,
+        use_previous_action: bool = True,
+        ent_coef: float | str = "auto",
+        critic_type: str = "auto",
+        echo: bool = False,
+        use_changes: bool | str = "auto",
+        **kwargs: Any,
+    ) -> None:
+        self.critic_type = categorical.choose_critic(critic_type, action_space, kwargs.get("layer_norm", True))
+        sizes = categorical.ARCHITECTURE if self.critic_type == "categorical" else {"pi": [64, 64], "qf": [64, 64]}
+        self.net_arch = checks.architecture(net_arch, sizes)
+        self.rnn_type = checks.optional(checks.choice("gru", "lstm"))("rnn_type", rnn_type)
+        self.hidden_size = checks.width("hidden_size", hidden_size)
+        self.use_previous_action = checks.flag("use_previous_action", use_previous_action)
+        self.ent_coef, self.echo = ent_coef, checks.flag("echo", echo)
+        if echo and self.rnn_type != "gru":
+            raise ValueError(f"echo=True needs rnn_type='gru', not {self.rnn_type!r}. Change one of them.")
+        self.use_changes = checks.auto_or(checks.flag)("use_changes", use_changes)
+        if self.use_changes is True and self.rnn_type is None:
+            raise ValueError(
+                "use_changes=True remembers the last observation, but rnn_type=None means no memory. Change one of them."
+            )
+        super().__init__(observation_space, action_space, lr_schedule, **kwargs)
+
+    def _build_parts(self) -> None:
+        if self.use_changes == "auto":
+            self.use_changes = bool(self.rnn_type and self.acting_layout.vector_sizes)
+        self.belief = self._make_belief()
+        if self.echo:
+            self.belief.memory.start_as_echo()
+        # A Q-network is its own policy, so it cannot be shown more than the policy.
+        acts_on_values = isinstance(self.head, DiscreteHead) and not self.privileged_keys
+        layers = self._layers()._replace(categorical=self.critic_type == "categorical")
+        self.controller = (QController if acts_on_values else ActorCritic)(self.belief.size, self.head, layers, self.ent_coef)
+
+    def _make_belief(self, belief_class: type[Belief] = Belief) -> Any:
+        changes = Changes(self.acting_layout) if self.use_changes else None
+        core = (self.hidden_size, self.rnn_type, self.use_previous_action, self.activation_fn)
+        return belief_class(self.encoder.size, self.head, *core, changes)
+
+    @th.no_grad()
+    def belief_at(self, observation: Any, state: State | None = None, episode_start: np.ndarray | None = None) -> np.ndarray:
+        """What the policy acts on: (size,), or (envs, size) for a batch. The arguments are those of ``predict``."""
+        tensors, tensor_state, vectorized = self._inputs(observation, state, episode_start)
+        beliefs = self.averaged().perceive(tensors, tensor_state)[0]
+        return (beliefs if vectorized else beliefs[0]).cpu().numpy()
+
+    @th.no_grad()
+    def q_values(self, observation: Any, state: State | None = None, episode_start: np.ndarray | None = None) -> np.ndarray:
+        """Each discrete action's soft value, in units of return: (actions,), or (envs, actions) for a batch.
+
+        The arguments are those that ``predict`` would get at this step.
+        """
+        if not isinstance(self.controller, QController):
+            raise ValueError(
+                "q_values gives the values that a Q-network acts on, so it needs Discrete actions and no privileged_keys."
+            )
+        tensors, tensor_state, vectorized = self._inputs(observation, state, episode_start)
+        averaged: Any = self.averaged()
+        values = averaged.controller.q_values(averaged.perceive(tensors, tensor_state)[0])
+        return (values if vectorized else values[0]).cpu().numpy()
+
+
+class CnnPolicy(RecurrentPolicy):
+    """The policy for images, with the Nature CNN."""
+
+    default_extractor = NatureCNN
+
+
+class MultiInputPolicy(RecurrentPolicy):
+    """The policy for ``Dict`` observations, or any others: images go through a CNN, and the rest is flattened."""
+
+    default_extractor = None

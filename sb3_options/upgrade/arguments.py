@@ -1,0 +1,56 @@
+"""What an older model or policy does not say, and must be given in order to be built as it was."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from sb3_options.support.normalizers import were_normalized
+
+#: Settings that format 1 lacked, with the values that give its behaviour, by algorithm.
+_ADDED_SETTINGS: dict[str, dict[str, Any]] = {"SVQN": {"prediction_coef": 0.0}}
+#: The same for the arguments of policies, by the module that defines them.
+_ADDED_POLICY_ARGUMENTS: dict[str, dict[str, Any]] = {
+    "sb3_options.vmoc.policies": {"critic_type": "scalar", "option_type": "territories"},
+    "sb3_options.svqn.recurrent_policy": {"critic_type": "scalar"},
+    "sb3_options.svqn.policies": {"predictor_size": 0},
+}
+
+
+def added_settings(algorithm_name: str, version: int) -> dict[str, Any]:
+    return dict(_ADDED_SETTINGS.get(algorithm_name, {})) if version == 1 else {}
+
+
+def added_policy_arguments(policy_class: type, version: int, weight_names: Iterable[str]) -> dict[str, Any]:
+    """They give way to what was stored."""
+    modules = [base.__module__ for base in policy_class.__mro__]
+    added = {name: value for module in modules if version == 1 for name, value in _ADDED_POLICY_ARGUMENTS.get(module, {}).items()}
+    if version < 3 and "sb3_options.svqn.recurrent_policy" in modules and not any(".changes." in name for name in weight_names):
+        added["use_changes"] = False
+    if version < 3 and "sb3_options.vmoc.policies" in modules:
+        added["predict_with_target"] = False
+    return added
+
+
+def inferred_layout(settings: dict[str, Any], weight_names: Iterable[str]) -> dict[str, Any]:
+    """What format 2 inferred from other arguments, and left out of the layout of a user's own policy class."""
+    given, names, layout = settings.get("policy_kwargs") or {}, list(weight_names), {}
+    if (given.get("layer_norm") is False or settings.get("balance_losses") is False) and "controller.largest_return" not in names:
+        layout["critic_type"] = "scalar"
+    if settings.get("n_options", 1) > 1 and "controller.embeddings" in names and "chooser.is_active" not in names:
+        layout["option_type"] = "territories"
+    return layout
+
+
+def vec_normalize_statistics(weights: dict[str, Any], shown: Any = None, raw: Any = None) -> dict[str, Any] | None:
+    """Formats 1 and 2 lack them. Return none of them, or ``None`` if the policy seems to have been trained under some.
+
+    :param shown: A model's last observation, and ``raw`` the same before any normalisation.
+    """
+    if were_normalized(shown, raw):
+        return None
+    # Under a VecNormalize, a policy's own statistics stand still while it learns.
+    counts = [value for name, value in weights.items() if re.match(r"(encoder\.)?preprocessor.*center\.count", name)]
+    has_learnt = any(weights.get(f"{part}reward_scale.square.count", 0) for part in ("", "controller."))
+    return None if counts and has_learnt and not any(counts) else {}
