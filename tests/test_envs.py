@@ -11,6 +11,7 @@ import psutil
 import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
+from minigrid.wrappers import FullyObsWrapper, ImgObsWrapper, SymbolicObsWrapper
 from stable_baselines3.common import env_checker
 
 from helpers import BOX, IMAGE, Counter, Sampled, small
@@ -18,6 +19,7 @@ from sb3_options import SVQN
 from sb3_options.envs import (
     FlattenNestedObservation,
     FlickerObservation,
+    GridObservation,
     PositionsOnly,
     PreviousRewardObservation,
     VelocitiesOnly,
@@ -192,3 +194,27 @@ def test_mountain_hike_has_its_paper_s_terrain_steps_and_noise():
             )
     assert np.mean(moves, 0) == pytest.approx([0.03, 0.04], abs=0.003)
     assert [np.std(moves, 0).mean(), np.std(errors)] == pytest.approx([0.025, 0.15], rel=0.1)
+
+
+@pytest.mark.parametrize("between", [gym.Wrapper, ImgObsWrapper])
+def test_a_full_view_of_a_grid_trains_with_all_four_directions(between):
+    env = GridObservation(between(FullyObsWrapper(gym.make("MiniGrid-Empty-5x5-v0"))))
+    env.reset(seed=0)
+    turns = [env.step(1)[0] for _ in range(4)]
+    assert [grid[1, 1, 2] for grid in turns] == [1, 2, 3, 0] and all(map(env.observation_space.contains, turns))
+    assert small(SVQN, env).learn(100)._n_updates == 20
+
+
+def test_a_partial_view_of_a_grid_has_the_space_that_stored_models_have():
+    space = GridObservation(gym.make("MiniGrid-MemoryS7-v0")).observation_space
+    assert space == spaces.MultiDiscrete(np.broadcast_to([11, 6, 3], (7, 7, 3)), np.int8)
+
+
+def test_an_id_that_a_grid_s_sizes_do_not_hold_is_named():
+    with pytest.raises(ValueError, match=r"Channel 2 .* id 10, but sizes=\(11, 6, 4\) allows 0 to 3"):
+        GridObservation(Sampled(spaces.Box(np.int64([0, 0, 10]), np.int64([0, 0, 10]), dtype=np.int64)), (11, 6, 4)).reset()
+    # As int8, 257 would pass for 1.
+    with pytest.raises(ValueError, match="id 257"):
+        GridObservation(Sampled(spaces.Box(257, 257, (2, 2, 3), np.int64))).reset()
+    with pytest.raises(ValueError, match="id -1"):
+        GridObservation(SymbolicObsWrapper(gym.make("MiniGrid-Empty-5x5-v0")), (5, 5, 11)).reset()
