@@ -1,8 +1,10 @@
 """Reading YAML as people type it, within limits that keep it quick."""
 
+import itertools
 import os
 import re
-from typing import IO, Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import yaml
 
@@ -13,94 +15,7 @@ MAX_CHARACTERS = 2_000_000
 MAX_DEPTH = 50
 
 _NUMBER = re.compile(r"^[-+]?(?:\d[\d_]*(?:\.[\d_]*)?|\.\d[\d_]*)(?:[eE][-+]?\d+)?$")
-
-
-class _Size(NamedTuple):
-    """How much a node holds once its aliases are written out."""
-
-    entries: int
-    characters: int
-    depth: int
-
-
-def _refusal(problem: str, mark: Any) -> yaml.YAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
-
-
-class _LimitedLoader(yaml.SafeLoader):
-    """Stops reading as soon as a limit is passed. A few lines of aliases can stand for more values than memory holds."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        super().__init__(stream)
-        self._sizes: dict[yaml.Node, _Size] = {}
-        self._entries = self._characters = self._depth = 0
-
-    def _count(self, size: _Size, mark: Any) -> None:
-        self._entries += size.entries
-        self._characters += size.characters
-        for kind, amount, limit in (
-            ("entries", self._entries, MAX_ENTRIES),
-            ("characters", self._characters, MAX_CHARACTERS),
-            ("levels of nesting", self._depth + size.depth, MAX_DEPTH),
-        ):
-            if amount > limit:
-                raise _refusal(f"with any aliases written out, it passes the limit of {limit:,} {kind}; simplify it", mark)
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        event = self.peek_event()
-        if isinstance(event, yaml.AliasEvent):
-            node: Any = super().compose_node(parent, index)
-            if node not in self._sizes:
-                raise _refusal(f"the alias *{event.anchor} stands inside its own anchor; move it out", event.start_mark)
-            self._count(self._sizes[node], event.start_mark)
-            return node
-        entries, characters = self._entries, self._characters
-        self._count(_Size(1, len(getattr(event, "value", "")), 1), event.start_mark)
-        self._depth += 1
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        depth = 1 + max((self._sizes[child].depth for child in _children(node)), default=0)
-        self._sizes[node] = _Size(self._entries - entries, self._characters - characters, depth)
-        return node
-
-
-def _children(node: yaml.Node) -> list[yaml.Node]:
-    if isinstance(node, yaml.MappingNode):
-        return [child for pair in node.value for child in pair]
-    return node.value if isinstance(node, yaml.SequenceNode) else []
-
-
-class _Loader(_LimitedLoader):
-    """YAML 1.1, but ``3e-4`` is a number, ``010`` is ten, ``None`` is null, and a repeated key is an error."""
-
-    def construct_number(self, node: yaml.ScalarNode) -> Any:
-        return to_number(self.construct_scalar(node))
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                if key.value in seen:
-                    raise _refusal(f"'{key.value}' is given twice; keep one", key.start_mark)
-                seen.add(key.value)
-        return node
-
-
-_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _NUMBER, list("-+.0123456789"))
-_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:None|none|NONE)$"), list("nN"))
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
-
-
-class _TextKeysLoader(_Loader):
-    """Keys such as ``None``, ``off`` and ``1e-3`` stay as they were typed."""
-
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        node = super().compose_mapping_node(anchor)
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                key.tag = self.DEFAULT_SCALAR_TAG
-        return node
+_TOO_LARGE = "with any aliases written out, it passes the limit of {:,} {}; simplify it"
 
 
 def to_number(value: Any) -> Any:
@@ -112,6 +27,46 @@ def to_number(value: Any) -> Any:
     return int(digits) if digits.lstrip("+-").isdigit() and len(digits) < 300 else float(digits)
 
 
+class _Loader(yaml.SafeLoader):
+    """YAML 1.1, but ``3e-4`` is a number, ``010`` is ten, and ``None`` is null."""
+
+
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _NUMBER, list("-+.0123456789"))
+_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:None|none|NONE)$"), list("nN"))
+_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: to_number(node.value))
+
+
+def _refuse_if(is_wrong: bool, problem: str, node: Any) -> None:
+    if is_wrong:
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+
+
+def _written_out(node: yaml.Node, parents: tuple[yaml.Node, ...] = ()) -> Iterator[yaml.Node]:
+    """The node and all below it, once for each alias. It is lazy, as a few aliases can stand for more than memory holds."""
+    _refuse_if(node in parents, "an alias stands inside its own anchor; move it out", node)
+    _refuse_if(len(parents) == MAX_DEPTH, _TOO_LARGE.format(MAX_DEPTH, "levels of nesting"), node)
+    yield node
+    if isinstance(node, yaml.CollectionNode):
+        for child in itertools.chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value:
+            yield from _written_out(child, (*parents, node))
+
+
+def _construct(root: yaml.Node, text_keys: bool) -> Any:
+    """A document's values, if it is within the limits and repeats no key."""
+    characters = 0
+    for entries, node in enumerate(_written_out(root), 1):
+        characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        _refuse_if(entries > MAX_ENTRIES, _TOO_LARGE.format(MAX_ENTRIES, "entries"), node)
+        _refuse_if(characters > MAX_CHARACTERS, _TOO_LARGE.format(MAX_CHARACTERS, "characters"), node)
+        seen = set()
+        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                _refuse_if(key.value in seen, f"'{key.value}' is given twice; keep one", key)
+                seen.add(key.value)
+                key.tag = _Loader.DEFAULT_SCALAR_TAG if text_keys else key.tag
+    return _Loader("").construct_document(root)
+
+
 def load(path: str, text_keys: bool = False) -> Any:
     """The file's contents. It is opened as bytes, so that the YAML reader deals with a byte-order mark.
 
@@ -121,7 +76,10 @@ def load(path: str, text_keys: bool = False) -> Any:
         if os.path.getsize(path) > MAX_BYTES:
             raise ValueError(f"It is larger than the limit of {MAX_BYTES:,} bytes. Split it into several files.")
         with open(path, "rb") as file:
-            return yaml.load(file, _TextKeysLoader if text_keys else _Loader)
+            root = yaml.compose(file, _Loader)
+        return root and _construct(root, text_keys)
+    except RecursionError:
+        raise ValueError(f"It cannot be read: {_TOO_LARGE.format(MAX_DEPTH, 'levels of nesting')}") from None
     except yaml.reader.ReaderError as error:
         raise ValueError(f"It is not plain UTF-8 text. Save it as that: {error}") from error
     except (yaml.scanner.ScannerError, yaml.parser.ParserError) as error:

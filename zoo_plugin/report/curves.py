@@ -2,15 +2,14 @@
 
 import csv
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sb3_options.support.files import check_version
-from zoo_plugin.report.log_folder import FinishedRun, finished_runs, read_evaluations
+from zoo_plugin.report.log_folder import read_evaluations
 from zoo_plugin.report.text import unescape_formulas
-
-__all__ = ["COLUMNS", "FORMAT_VERSION", "RUN_LABELS", "FinishedRun", "finished_runs", "read_curves"]
 
 FORMAT_VERSION = 1
 COLUMNS = ["name", "env", "seed", "run", "steps", "seconds", "return", "version"]
@@ -19,9 +18,7 @@ RUN_LABELS = ["env", "name", "seed", "run"]
 MAX_BYTES = 100_000_000
 #: pandas finds the separator from the first row, at a cost that grows with the square of its length.
 MAX_HEADER_BYTES = 4_000
-
-#: How pandas, R and people write a value that was not measured.
-_MISSING = ["", "nan", "na", "n/a"]
+_HEADER_RULE = f"Row 1 must name the columns {', '.join(COLUMNS)}"
 
 
 def _require(valid: pd.Series, cells: pd.Series, wanted: str) -> None:
@@ -49,62 +46,50 @@ def _whole_numbers(cells: pd.Series) -> pd.Series:
 def _numbers(cells: pd.Series, may_be_empty: bool = False) -> pd.Series:
     # A typeset minus looks like a hyphen, so a refusal of it would be a riddle.
     numbers = pd.to_numeric(cells.str.replace("\N{MINUS SIGN}", "-"), errors="coerce").astype(float)
-    valid = np.isfinite(numbers) | cells.str.lower().isin(_MISSING if may_be_empty else [])
+    valid = np.isfinite(numbers) | (may_be_empty & cells.str.fullmatch("|nan|n/?a", case=False))
     _require(valid, cells, "a finite number such as 1234.5, with a decimal point and no separator between thousands")
     return numbers
 
 
-def _check_size(path: Path) -> None:
+def _read_table(path: Path) -> pd.DataFrame:
+    """Every cell as text, indexed by the row numbers that a spreadsheet shows. pandas finds the separator."""
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"It is larger than the limit of {MAX_BYTES:,} bytes. Report on a few envs at a time.")
-    with path.open("rb") as file:
-        if max(map(len, file.read(MAX_HEADER_BYTES + 1).splitlines()), default=0) > MAX_HEADER_BYTES:
-            raise ValueError(f"Row 1 passes the limit of {MAX_HEADER_BYTES:,} bytes. Name a report's curves.csv.")
-
-
-def _read_cells(path: Path) -> pd.DataFrame:
-    """The cells of our columns as text, indexed by the row numbers that a spreadsheet shows."""
     try:
-        cells = pd.read_csv(
-            path,
-            sep=None,
-            engine="python",
-            encoding="utf-8-sig",
-            compression=None,
-            header=None,
-            dtype=str,
-            keep_default_na=False,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
+        with path.open(encoding="utf-8-sig") as file:
+            if len(file.readline(MAX_HEADER_BYTES + 2).rstrip("\n").encode()) > MAX_HEADER_BYTES:
+                raise ValueError(f"Row 1 passes the limit of {MAX_HEADER_BYTES:,} bytes. Name a report's curves.csv.")
+            file.seek(0)
+            as_text: dict[str, Any] = {"dtype": str, "keep_default_na": False, "skipinitialspace": True}
+            cells = pd.read_csv(file, sep=None, engine="python", header=None, skip_blank_lines=False, **as_text)
     except UnicodeError as error:
         raise ValueError("It is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    except (ValueError, csv.Error) as error:
+    except (pd.errors.ParserError, pd.errors.EmptyDataError, csv.Error) as error:
         raise ValueError(
-            f"It is not a report's curves.csv ({str(error).rstrip('.')}). "
-            f"Row 1 must name the columns {', '.join(COLUMNS)}, and no row may have more cells than it, "
-            "as happens when a number has a comma for its decimals or its thousands."
+            f"It is not a report's curves.csv ({str(error).rstrip('.')}). {_HEADER_RULE}, and no row may have more cells "
+            "than it, as happens when a number has a comma for its decimals or its thousands."
         ) from error
-    cells.index += 1
-    header = cells.iloc[0].fillna("").str.strip().str.lower()
-    if missing := [name for name in COLUMNS if name not in header.tolist()]:
+    return cells.fillna("").map(str.strip).rename(lambda row: row + 1)
+
+
+def _data_rows(cells: pd.DataFrame) -> pd.DataFrame:
+    """Our columns by name, without headers and empty rows."""
+    cells = cells.set_axis(cells.iloc[0].str.lower(), axis="columns")
+    cells = cells.loc[:, cells.columns.isin([*COLUMNS, "success"])]
+    if missing := [name for name in COLUMNS if name not in cells]:
         raise ValueError(
-            f"It is not a report's curves.csv, or has rows above its header: row 1 has no column '{missing[0]}'. "
-            f"Row 1 must name the columns {', '.join(COLUMNS)}."
+            f"It is not a report's curves.csv, or has rows above its header: it lacks '{missing[0]}'. {_HEADER_RULE}."
         )
-    header = header[header.isin([*COLUMNS, "success"])]
-    if header.duplicated().any():
-        raise ValueError(f"Row 1 has two columns named '{header[header.duplicated()].iloc[0]}'. Rename one.")
-    cells = cells[header.index].set_axis(header.tolist(), axis="columns").fillna("").apply(lambda column: column.str.strip())
+    if cells.columns.has_duplicates:
+        raise ValueError(f"Row 1 has two columns named '{cells.columns[cells.columns.duplicated()][0]}'. Rename one.")
     # Files that were joined whole repeat the header, with any byte-order mark that it had.
     is_header = (cells["steps"].str.lower() == "steps") & (cells["return"].str.lower() == "return")
-    cells, headers = cells[~is_header & (cells != "").any(axis="columns")], cells[is_header]
-    for name, column in headers.items():
+    for name, column in cells[is_header].items():
         in_place = column.str.lower().str.removeprefix("\ufeff") == name
         _require(in_place, column, f"'{name}', as in row 1: joined files need their columns in one order")
-    if cells.empty:
+    if (rows := cells[~is_header & (cells != "").any(axis="columns")]).empty:
         raise ValueError("It has no rows below its header. Make it again from the log folder.")
-    return cells
+    return rows
 
 
 def _check_runs(curves: pd.DataFrame) -> None:
@@ -128,16 +113,10 @@ def _check_runs(curves: pd.DataFrame) -> None:
 
 
 def _read_file(path: Path) -> pd.DataFrame:
-    _check_size(path)
-    cells = _read_cells(path)
-    curves = pd.DataFrame(
-        {
-            **{key: _labels(cells[key]) for key in ("name", "env", "run")},
-            **{key: _whole_numbers(cells[key]) for key in ("seed", "steps")},
-            "seconds": _numbers(cells["seconds"], may_be_empty=True),
-            "return": _numbers(cells["return"]),
-        }
-    )
+    cells = _data_rows(_read_table(path))
+    parsers = dict.fromkeys(["name", "env", "run"], _labels) | dict.fromkeys(["seed", "steps"], _whole_numbers)
+    curves = pd.DataFrame({name: parse(cells[name]) for name, parse in parsers.items()})
+    curves["seconds"], curves["return"] = _numbers(cells["seconds"], may_be_empty=True), _numbers(cells["return"])
     # This column is written last, so it also shows that a row was not cut in the middle of its return.
     check_version("table of curves", int(_whole_numbers(cells["version"]).max()), FORMAT_VERSION, "It")
     if "success" in cells:
