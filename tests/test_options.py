@@ -9,12 +9,24 @@ import pytest
 import torch as th
 from gymnasium.utils.env_checker import check_env
 from PIL import Image
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from helpers import BOX, Counter, Masked, small
 from sb3_options import VMOC
 from sb3_options.analysis import option_report
-from test_sb3_api import Normed
 from zoo_plugin import cli
+
+
+class Normed(BaseFeaturesExtractor):
+    """It has running statistics as well as weights."""
+
+    def __init__(self, space, features_dim):
+        super().__init__(space, features_dim)
+        self.layers = th.nn.Sequential(th.nn.Linear(2, features_dim), th.nn.BatchNorm1d(features_dim))
+
+    def forward(self, observations):
+        return self.layers(observations)
+
 
 EXTRACTOR = {"features_extractor_class": Normed, "features_extractor_kwargs": {"features_dim": 5}}
 OBSERVATIONS = np.random.default_rng(0).random((8, 2), dtype=np.float32)
