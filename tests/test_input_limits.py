@@ -20,6 +20,7 @@ def levels(count, template):
 
 TOO_MUCH = {
     "aliases": (levels(10, "[*, *, *, *, *, *, *, *, *]"), "20,000 entries"),
+    "a long list, whose faulty end is never reached": ("a: [" + "1, " * 20_001 + "}", "20,000 entries"),
     "merges": (levels(30, "{<<: [*, *]}"), "20,000 entries"),
     "aliases of a long text": (f"a: &a {'x' * 10_000}\nb: [{'*a, ' * 300}]", "2,000,000 characters"),
     "nested lists": ("a: " + "[" * 2000 + "]" * 2000, "50 levels"),

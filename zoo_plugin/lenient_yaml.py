@@ -30,6 +30,14 @@ def to_number(value: Any) -> Any:
 class _Loader(yaml.SafeLoader):
     """YAML 1.1, but ``3e-4`` is a number, ``010`` is ten, and ``None`` is null."""
 
+    entries = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        # Parsing is slow, so a long file is refused before its end.
+        self.entries += 1
+        _refuse_if(self.entries > MAX_ENTRIES, _TOO_LARGE.format(MAX_ENTRIES, "entries"), self.peek_event())
+        return super().compose_node(parent, index)
+
 
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", _NUMBER, list("-+.0123456789"))
 _Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^(?:None|none|NONE)$"), list("nN"))
