@@ -284,6 +284,13 @@ def test_registering_by_hand_works_with_or_without_the_hook(switch, tmp_path):
     assert result.returncode == 0 and "could not register" not in result.stderr
 
 
+@pytest.mark.parametrize("module", ["config", "registration", "atari", "report.curves"])
+def test_the_hook_registers_whichever_of_our_modules_is_imported_first(module, tmp_path):
+    script = f"import zoo_plugin.{module}, rl_zoo3; assert 'svqn' in rl_zoo3.ALGOS"
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0 and "could not register" not in result.stderr, result.stderr
+
+
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 
 

@@ -26,7 +26,13 @@ def _register() -> None:
 
 
 class _Loader:
-    """Runs the zoo's own loader, then the registration."""
+    """Runs a module's own loader. Once the zoo is imported and none of our modules is half-imported, it registers.
+
+    Our modules import the zoo, and registering imports them, so one that is imported first must be let finish.
+    """
+
+    _unfinished_imports = 0
+    _is_due = False
 
     def __init__(self, loader: "Any") -> None:
         self._loader = loader
@@ -37,13 +43,21 @@ class _Loader:
     def exec_module(self, module: "ModuleType") -> None:
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        _register()
+        _Loader._unfinished_imports += 1
+        try:
+            self._loader.exec_module(module)
+        finally:
+            _Loader._unfinished_imports -= 1
+        _Loader._is_due |= module.__name__ == "rl_zoo3"
+        if _Loader._is_due and not _Loader._unfinished_imports:
+            _Loader._is_due = False
+            _register()
 
 
 class _Finder:
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "ModuleSpec | None":
-        if name != "rl_zoo3" or os.environ.get(SWITCH, "0") not in ("", "0"):
+        is_watched = name == "rl_zoo3" or name.startswith("zoo_plugin.")
+        if not is_watched or os.environ.get(SWITCH, "0") not in ("", "0"):
             return None
         for finder in sys.meta_path:
             spec = None if finder is self or not hasattr(finder, "find_spec") else finder.find_spec(name, path, target)
