@@ -1,6 +1,8 @@
 """``sb3-options report`` on files with known numbers."""
 
 import json
+import os
+import sys
 from collections import OrderedDict
 from pathlib import Path
 
@@ -13,9 +15,11 @@ from PIL import Image
 from pytest import approx
 
 from zoo_plugin import cli
-from zoo_plugin.report.curves import FinishedRun, finished_runs, read_curves
+from zoo_plugin.config import read_record
+from zoo_plugin.report.curves import read_curves
 from zoo_plugin.report.figures import learning_curves
 from zoo_plugin.report.interval import FEWEST_RUNS, interquartile_mean, interval
+from zoo_plugin.report.log_folder import FinishedRun, finished_runs
 from zoo_plugin.report.table import markdown, summarise
 from zoo_plugin.report.text import to_csv
 
@@ -215,3 +219,42 @@ def test_the_interval_is_no_wider_than_it_needs_to_be_and_absent_for_few_runs():
     curves = curves_of(["ten"] * 10 + ["nine"] * 9).assign(seed=range(19))
     nine, ten = markdown(summarise(curves, None)).splitlines()[2:]
     assert ten.count("-1 to -1") == 2 and nine.count("-1 to -1") == 1
+
+
+class MakesFolder:
+    """Makes a folder if its record is ever built."""
+
+    def __init__(self, path):
+        self.path = str(path)
+
+    def __reduce__(self):
+        return os.mkdir, (self.path,)
+
+
+def test_a_report_runs_no_python_tag_and_still_tells_their_runs_apart(tmp_path):
+    for number, name in enumerate(["a", "a", "b"], 1):
+        records = write_run(tmp_path / "logs", "sac", number, 10) / "Task-v0"
+        env_kwargs = {"size": (2, 3), "made": MakesFolder(tmp_path / name), "reward": lambda: 0}
+        arguments = yaml.dump(OrderedDict(algo="sac", env="Task-v0", seed=number, env_kwargs=env_kwargs))
+        (records / "args.yml").write_text(arguments + "  - - hyperparams\n    - !!python/module:this ''\n")
+        (records / "config.yml").write_text(yaml.dump(OrderedDict(policy=MakesFolder(tmp_path / "policy"))))
+    cli.main(["report", "-f", str(tmp_path / "logs"), "-o", str(tmp_path / "out")])
+    assert sorted(os.listdir(tmp_path)) == ["logs", "out"] and "this" not in sys.modules
+    assert pd.read_csv(tmp_path / "out/table.csv")[["name", "runs"]].values.tolist() == [["sac", 2], ["sac (2)", 1]]
+
+
+@pytest.mark.parametrize(
+    "file",
+    sorted(Path(__file__).parent.glob("fixtures/v1/sweep/*/*/*/*.yml")),
+    ids=lambda file: f"{file.parts[-4]}-{file.stem}",
+)
+def test_stored_records_read_as_the_zoo_reads_them(file):
+    record = read_record(file)
+    assert record == yaml.unsafe_load(file.read_text()) and "n_timesteps" in record
+
+
+@pytest.mark.parametrize("name", ["inspect", "export", "benchmark", "sweep"])
+def test_a_command_that_runs_a_folder_s_code_says_so(name, capsys):
+    with pytest.raises(SystemExit):
+        cli.main([name, "--help"])
+    assert "that you trust" in " ".join(capsys.readouterr().out.split())

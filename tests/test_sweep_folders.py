@@ -9,8 +9,8 @@ import numpy as np
 import optuna
 import pytest
 import rl_zoo3
+from sweep_helpers import command, here, in_process  # noqa: F401
 
-from test_sweep import command, here, in_process  # noqa: F401
 from zoo_plugin import studies
 from zoo_plugin.sweep import folders
 from zoo_plugin.sweep.folders import RunFolder
@@ -145,3 +145,24 @@ def test_tensorboard_runs_are_named_by_variant_and_seed_and_go_on_in_their_folde
     for total in (16, 32):
         sweep(options="--variant flat=vmoc --first-seed 3 -tb board", total=total)
     assert sorted(os.listdir("board/CartPole-v1")) == ["flat_seed3_1", "vmoc_seed3_1"]
+
+
+def test_a_sweep_compares_a_record_without_running_its_python_tags():
+    sweep()
+    record = RUN / "CartPole-v1/config.yml"
+    record.write_text(record.read_text().replace("- 0.9", "- !!python/object/apply:os.mkdir [made]"))
+    with pytest.raises(SystemExit, match=r"gamma in my\.yml was object/apply:os\.mkdir"):
+        sweep(options="--dry-run")
+    assert not Path("made").exists()
+
+
+def test_a_block_with_a_class_and_a_tuple_is_the_same_block_when_it_comes_again(capsys):
+    block = "dict(policy='MlpPolicy', n_timesteps=8, train_freq=(4, 'step'), policy_kwargs=dict(activation_fn=nn.Tanh))"
+    again = "sweep --algo vmoc --env CartPole-v1 -conf my.py --eval-freq -1"
+    Path("my.py").write_text(f"from torch import nn\nhyperparams = dict(default={block})")
+    command(again)
+    command(f"{again} --dry-run")
+    assert "seed 0: finished: vmoc" in capsys.readouterr().out
+    Path("my.py").write_text(Path("my.py").read_text().replace("Tanh", "ELU"))
+    with pytest.raises(SystemExit, match=r"policy_kwargs in my\.py was .*Tanh.* and is .*ELU"):
+        command(again)

@@ -127,13 +127,16 @@ _COMMAND_LINE_FLAGS = {
 
 
 def check_block(block: dict[str, Any], algo: str) -> dict[str, Any]:
-    """The block with each value in its usual type."""
+    """The block with each value in its usual type. Its texts are evaluated as Python, as the zoo will do."""
     for key in block.keys() & _COMMAND_LINE_FLAGS.keys():
         raise ValueError(f"'{key}' is set on the command line. Remove it, and pass {_COMMAND_LINE_FLAGS[key]}.")
     arguments = set(checks.argument_names(rl_zoo3.ALGOS[algo])) - {*_COMMAND_LINE_FLAGS, "_init_setup_model"}
     checks.check_names("setting", block, arguments | {*ZOO_RULES, *OWN_RULES})
     block = {key: to_number(value) for key, value in block.items()}
-    for key, rule in (ZOO_RULES | OWN_RULES | _CONVERTED_RULES).items():
+    rules = ZOO_RULES | OWN_RULES | _CONVERTED_RULES
+    if str(block.get("learning_rate")).lower() == "auto":
+        rules["learning_rate"] = settings.declared(rl_zoo3.ALGOS[algo])["learning_rate"].rule
+    for key, rule in rules.items():
         if key in block:
             block[key] = rule(key, block[key])
     checks.check_names("setting under 'search'", block.get("search", ()), arguments - {"policy", "policy_kwargs"})

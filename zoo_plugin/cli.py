@@ -16,6 +16,7 @@ _MODULES = {
     "inspect": "inspection",
     "export": "exporting",
 }
+_RUNS_CODE = "This opens a model's pickles and evaluates its run's settings as Python. Use it only on files that you trust."
 
 
 def _whole(lowest: int) -> Callable[[str], int]:
@@ -31,7 +32,8 @@ def _add_sweep(commands: Any) -> None:
     sweep = commands.add_parser(
         "sweep",
         help="train algorithms x envs x seeds through the zoo; the same command resumes",
-        epilog="Other arguments, such as -n, -params, -conf and --eval-freq, go to the zoo's train script.",
+        epilog="Other arguments, such as -n, -params, -conf and --eval-freq, go to the zoo's train script. "
+        "It evaluates settings as Python, so use only suites, files and unfinished runs that you trust.",
         allow_abbrev=False,
     )
     several: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
@@ -52,11 +54,13 @@ def _add_sweep(commands: Any) -> None:
 
 
 def _add_summaries(commands: Any) -> None:
-    report = commands.add_parser("report", help="write learning curves and a table of a log folder's runs")
+    report = commands.add_parser(
+        "report", help="write learning curves and a table of a log folder's runs", epilog="This runs no code from the folder."
+    )
     report.add_argument("-f", "--log-folder", type=Path, default=Path("logs"), help="or a report's curves.csv (default: logs)")
     report.add_argument("-o", "--output", type=Path, default=Path("report"), help="the folder to write to (default: report)")
     report.add_argument("--baseline", help="the name to test the others against (default: each env's best)")
-    benchmark = commands.add_parser("benchmark", help="run the zoo's benchmark tool on a log folder's runs")
+    benchmark = commands.add_parser("benchmark", help="run the zoo's benchmark tool on a log folder's runs", epilog=_RUNS_CODE)
     benchmark.add_argument("-f", "--log-folder", type=Path, default=Path("logs"), help="(default: logs)")
     benchmark.add_argument("-o", "--output", type=Path, default=Path("benchmark.md"), help="(default: benchmark.md)")
     benchmark.add_argument("-n", "--n-timesteps", type=_whole(1), default=150_000, help="steps to play (default: 150000)")
@@ -64,13 +68,14 @@ def _add_summaries(commands: Any) -> None:
 
 
 def _add_run_tools(commands: Any) -> None:
-    inspect = commands.add_parser("inspect", help="draw a saved run's options, or what its agent remembers")
-    export = commands.add_parser("export", help="write a saved run's policy as one ONNX step")
+    inspect = commands.add_parser("inspect", help="draw a saved model's options, or what it remembers", epilog=_RUNS_CODE)
+    export = commands.add_parser("export", help="write a saved model's policy as one ONNX step", epilog=_RUNS_CODE)
     for command in (inspect, export):
-        command.add_argument("run", type=Path, help="a run's folder, such as logs/svqn/CartPole-v1_1, or a model file in it")
+        command.add_argument("run", type=Path, help="a run's folder, such as logs/svqn/CartPole-v1_1, or a model's file")
+        command.add_argument("--env", metavar="ID", help="the env of a model that was saved from Python; may be module:ID")
     export.add_argument("-o", "--output", type=Path, help="the file to write (default: beside the model)")
     export.add_argument("--option-input", action="store_true", help="add an input that forces an option; -1 does not")
-    inspect.add_argument("-o", "--output", type=Path, help="the folder to write to (default: RUN/inspect)")
+    inspect.add_argument("-o", "--output", type=Path, help="the folder to write to (default: inspect, in the run's folder)")
     inspect.add_argument("--episodes", type=int, default=10, help="episodes for each measurement (default: 10)")
     inspect.add_argument("--clip", action="store_true", help="options: also render GIFs; the env must support rgb_array")
     inspect.add_argument("--entries", type=int, nargs=2, help="options: the observation's entries to draw (default: 0 1)")

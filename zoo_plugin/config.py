@@ -1,4 +1,4 @@
-"""Finding our YAML files, and the block in a file that applies to an env."""
+"""Finding our YAML files and the block that applies to an env, and reading what the zoo has recorded of a run."""
 
 import io
 import tempfile
@@ -9,7 +9,6 @@ from typing import Any
 
 import rl_zoo3
 import yaml
-from rl_zoo3.exp_manager import ExperimentManager
 
 from sb3_options.support import checks
 from zoo_plugin import lenient_yaml
@@ -18,8 +17,6 @@ from zoo_plugin.blocks import OWN_RULES, ZOO_RULES, check_block
 _HERE = Path(__file__).parent
 #: A wheel holds the files inside this package; a checkout, beside it.
 FOLDER = _HERE / "hyperparams" if (_HERE / "hyperparams").is_dir() else _HERE.parent / "hyperparams"
-_ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
-_CLIP_REWARD = "stable_baselines3.common.atari_wrappers.ClipRewardEnv"
 
 
 def default_config(algo: str, config: str) -> str:
@@ -35,10 +32,33 @@ def named_config(config: str) -> str:
     return str(named) if Path(config).name == config and named.is_file() and not Path(config).exists() else config
 
 
-def read_record(path: Path) -> dict[str, Any]:
-    """A run's ``args.yml`` or ``config.yml``."""
-    # The zoo writes Python tags, which only this loader reads. A run must be trusted anyway, since its model is a pickle.
-    return yaml.load(path.read_text(), yaml.UnsafeLoader)
+class PythonObject(str):
+    """Describes a class, a function or another object of a record, which is neither imported nor built."""
+
+
+class _RecordLoader(yaml.SafeLoader):
+    def construct_python(self, kind: str, node: Any) -> Any:
+        contents: Any = node.value
+        if isinstance(node, yaml.SequenceNode):
+            contents = self.construct_sequence(node, deep=True)
+        elif isinstance(node, yaml.MappingNode):
+            contents = self.construct_mapping(node, deep=True)
+        if kind == "object/apply:collections.OrderedDict":
+            return dict(*contents)
+        return tuple(contents) if kind == "tuple" else PythonObject(f"{kind} {contents}".strip())
+
+
+_RecordLoader.add_multi_constructor("tag:yaml.org,2002:python/", _RecordLoader.construct_python)
+
+
+def read_record(path: Path) -> Any:
+    """A run's ``args.yml`` or ``config.yml``. No code is run: what is not a plain value becomes a :class:`PythonObject`."""
+    return yaml.load(path.read_bytes(), _RecordLoader)
+
+
+def as_recorded(value: Any) -> Any:
+    """What :func:`read_record` gives for a value once the zoo has recorded it."""
+    return yaml.load(yaml.dump(value), _RecordLoader)
 
 
 def _load_block(path: str, env_id: str, is_atari: bool) -> dict[str, Any]:
@@ -65,11 +85,14 @@ def _refuse_stray_settings(blocks: dict[Any, Any]) -> None:
 
 
 def read_hyperparameters(manager: Any, zoo_read: Callable[[Any], Any]) -> Any:
-    """``ExperimentManager.read_hyperparameters``, on a block that has been read leniently and checked strictly."""
+    """``ExperimentManager.read_hyperparameters``, on a block that has been read leniently and checked strictly.
+
+    As in the zoo, a block's texts such as ``policy_kwargs`` are evaluated as Python, and its classes are imported.
+    """
     source = manager.config
     try:
         if source.lower().endswith((".yml", ".yaml")):
-            block = _load_block(source, manager.env_name.gym_id, manager._is_atari)
+            block = _load_block(source, manager.env_name.gym_id, manager.is_atari(manager.env_name.gym_id))
             # The zoo's reader merges in -params, --env-kwargs and a trial's values, so it is given the block as a clean file.
             with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()) as printed:
                 manager.config = str(Path(folder) / "block.yml")
@@ -78,6 +101,9 @@ def read_hyperparameters(manager: Any, zoo_read: Callable[[Any], Any]) -> Any:
             print(printed.getvalue().replace(manager.config, source), end="")
         else:
             hyperparams, saved = zoo_read(manager)
+        if manager.storage and manager.study_name and manager.trial_id == 0:
+            # The zoo takes trial 0 for no trial.
+            hyperparams |= manager.load_trial(manager.storage, manager.study_name, 0) | (manager.custom_hyperparams or {})
         if manager.n_timesteps > 0:
             # The zoo needs the key even when -n overrides it.
             hyperparams.setdefault("n_timesteps", manager.n_timesteps)
@@ -88,17 +114,3 @@ def read_hyperparameters(manager: Any, zoo_read: Callable[[Any], Any]) -> Any:
         manager.config = source
     saved.update(hyperparams)
     return hyperparams, saved
-
-
-def is_flickering(env_id: str) -> bool:
-    """Whether the id is one of our flickering games."""
-    return ExperimentManager.entry_point(env_id).startswith("sb3_options.envs.atari")
-
-
-def fit_atari_block(hyperparams: dict[str, Any]) -> None:
-    """Adapt any algorithm's ``atari`` block to our flickering games, which have skipped and resized frames already."""
-    wrappers = hyperparams.get("env_wrapper")
-    wrappers = wrappers if isinstance(wrappers, list) else [wrappers]
-    if _ATARI_WRAPPER in wrappers:
-        print("The env preprocesses its own frames, so only AtariWrapper's reward clipping is applied.")
-        hyperparams["env_wrapper"] = [_CLIP_REWARD if wrapper == _ATARI_WRAPPER else wrapper for wrapper in wrappers]

@@ -4,39 +4,31 @@ import argparse
 import csv
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_options import SVQN, evaluate_policy
-from sb3_options.analysis import belief_report, option_figures, option_report, paths
+from sb3_options import evaluate_policy
+from sb3_options.analysis import belief, belief_figures, option_figures, option_report, paths
 from sb3_options.common.forcing import AlgorithmWithOptions
 from sb3_options.envs.four_rooms import FourRoomsEnv
 from sb3_options.support import checks
-from sb3_options.svqn import MlpPolicy
 from zoo_plugin.registration import ALGORITHMS
-from zoo_plugin.runs import SavedRun
+from zoo_plugin.runs import SavedModel, open_saved
 
 
-def _reconstruction(run: SavedRun, model: SVQN, args: argparse.Namespace, output: Path) -> None:
-    if not isinstance(model.policy, MlpPolicy) or model.reconstruction_coef == 0:
+def _belief(run: SavedModel, model: Any, args: argparse.Namespace, output: Path) -> None:
+    names = belief.belief_pictures(model)
+    if run.algo in ALGORITHMS and "reconstruction" not in names:
         print(f"This {run.algo} model has no trained decoder, so there is no reconstruction to draw.")
-        return
-    with closing(run.make_env(args.seed, visibility=0.5)) as env:
-        recollection = belief_report.recollect(model.policy, env, args.steps, run.deterministic)
-    belief_report.draw_reconstruction(recollection, output / "reconstruction.png")
-    print(f"Wrote {output / 'reconstruction.png'}")
+    for name in names:
+        with closing(run.make_env(args.seed, visibility=0.5 if name == "reconstruction" else None)) as env:
+            print(f"Wrote {belief.write_belief_picture(name, model, env, output, args.steps, run.deterministic, args.seed)}")
 
 
-def _prediction(run: SavedRun, model: SVQN, args: argparse.Namespace, output: Path) -> None:
-    with closing(run.make_env(args.seed)) as env:
-        foresight = belief_report.foresee(model.policy, env, args.steps, run.deterministic)
-    belief_report.draw_reconstruction(foresight, output / "prediction.png", "predicted")
-    print(f"Wrote {output / 'prediction.png'}")
-
-
-def _visibility(run: SavedRun, model: BaseAlgorithm, args: argparse.Namespace, output: Path) -> None:
+def _visibility(run: SavedModel, model: BaseAlgorithm, args: argparse.Namespace, output: Path) -> None:
     returns = {}
     for probability in sorted(set(args.probabilities)):
         with closing(run.make_env(args.seed, probability)) as env:
@@ -47,11 +39,11 @@ def _visibility(run: SavedRun, model: BaseAlgorithm, args: argparse.Namespace, o
     with (output / "visibility.csv").open("w", newline="") as file:
         rows = [(probability, *pair) for probability, values in returns.items() for pair in enumerate(values)]
         csv.writer(file).writerows([("probability", "episode", "return"), *rows])
-    belief_report.draw_visibility(returns, f"{run.algo} on {run.env_id}", output / "visibility.png")
+    belief_figures.draw_visibility(returns, f"{run.algo} on {run.env_id}", output / "visibility.png")
     print(f"Wrote {output / 'visibility.png'} and {output / 'visibility.csv'}")
 
 
-def _options(run: SavedRun, model: AlgorithmWithOptions, args: argparse.Namespace, output: Path) -> None:
+def _options(run: SavedModel, model: AlgorithmWithOptions, args: argparse.Namespace, output: Path) -> None:
     with closing(run.make_env(args.seed, None, **({"render_mode": "rgb_array"} if args.clip else {}))) as env:
         frame_rate = env.get_attr("metadata")[0].get("render_fps", 20)
         followed = paths.follow_options(model, env, args.entries, args.episodes, args.seed, args.clip)
@@ -78,7 +70,8 @@ def _unused_flags(algo: str) -> tuple[str, ...]:
 
 
 def inspect(args: argparse.Namespace) -> None:
-    run = SavedRun(args.run)
+    """Draw a saved model. This opens its pickles and evaluates its run's settings, so it must be trusted."""
+    run = open_saved(args.run, args.env)
     for name in _unused_flags(run.algo):
         if getattr(args, name) not in (None, False):
             raise ValueError(f"--{name} does not apply to a run of {run.algo}. Leave it out.")
@@ -87,14 +80,12 @@ def inspect(args: argparse.Namespace) -> None:
     checks.whole(1)("--episodes", args.episodes)
     checks.whole(0)("--seed", args.seed)
     model = run.load_model(args.device)
+    run.check_env(model)
     output = args.output or run.folder / "inspect"
     output.mkdir(parents=True, exist_ok=True)
     set_random_seed(args.seed)
     if isinstance(model, AlgorithmWithOptions):
         _options(run, model, args, output)
         return
-    if run.algo in ALGORITHMS:
-        _reconstruction(run, model, args, output)
-    if isinstance(model, SVQN) and model.prediction_coef:
-        _prediction(run, model, args, output)
+    _belief(run, model, args, output)
     _visibility(run, model, args, output)

@@ -15,7 +15,7 @@ from rl_zoo3.utils import get_latest_run_id
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 from sb3_options.checkpoint import store
-from zoo_plugin import config, resuming, search_spaces, studies
+from zoo_plugin import atari, config, resuming, search_spaces, studies
 from zoo_plugin.blocks import entries
 
 
@@ -87,12 +87,29 @@ def _learn(original: Callable[..., None], manager: Any, model: Any) -> None:
 
 def _objective(original: Callable[..., float], manager: Any, trial: Any) -> float:
     if manager.search is not None:
-        trial.set_user_attr(search_spaces.WISHES, {"pinned": list(manager.custom_hyperparams or ()), "ranges": manager.search})
+        search_spaces.constrain(trial, pinned=list(manager.custom_hyperparams or ()), ranges=manager.search)
     # Trials may run in threads, so each that needs a folder gets a manager of its own.
     if resuming.checkpoint_arguments(manager.specified_callbacks) is not None:
         manager = copy.copy(manager)
         resuming.prepare_trial(manager, trial.number)
     return original(manager, trial)
+
+
+def _fit_envs(manager: Any, hyperparams: dict[str, Any], saved: dict[str, Any]) -> None:
+    # The zoo gives a block's env_kwargs to the training envs alone.
+    manager.eval_env_kwargs = manager.eval_env_kwargs or hyperparams.get("env_kwargs", {})
+    earlier_block = resuming.earlier_block(manager)
+    for block in (hyperparams, saved):
+        atari.skip_frames_once(manager, block, earlier_block)
+
+
+def _preprocess(original: Callable[..., Any], manager: Any, hyperparams: dict[str, Any]) -> Any:
+    """The zoo would read a learning rate of "auto" as a schedule's name."""
+    # Only our algorithms have a search, and their blocks have been checked.
+    is_automatic = manager.search is not None and hyperparams.get("learning_rate") == "auto"
+    kept = {"learning_rate": hyperparams.pop("learning_rate")} if is_automatic else {}
+    arguments, *others = original(manager, hyperparams)
+    return arguments | kept, *others
 
 
 def _take_own_keys(manager: Any, hyperparams: dict[str, Any]) -> None:
@@ -119,12 +136,13 @@ def extend(algorithms: Container[str]) -> None:
         hyperparams, saved = (
             config.read_hyperparameters(manager, original) if manager.algo in algorithms else original(manager)
         )
-        if config.is_flickering(manager.env_name.gym_id):
-            config.fit_atari_block(hyperparams)
+        if atari.is_flickering(manager.env_name.gym_id):
+            atari.fit_to_flickering(hyperparams)
             saved.update(hyperparams)
         if (location := manager.locate_run(hyperparams)) is not None:
             resuming.enter(manager, location, hyperparams, saved)
         if manager.algo in algorithms:
+            _fit_envs(manager, hyperparams, saved)
             _take_own_keys(manager, hyperparams)
         return hyperparams, saved
 
@@ -142,6 +160,7 @@ def extend(algorithms: Container[str]) -> None:
     utils.get_latest_run_id = exp_manager.get_latest_run_id = _latest_run_number
     _wrap("__init__", init)
     _wrap("read_hyperparameters", read)
+    _wrap("_preprocess_hyperparams", _preprocess)
     _wrap("_save_config", _save_config)
     _wrap("learn", learn)
     _wrap("objective", _objective)

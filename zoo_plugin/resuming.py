@@ -12,7 +12,7 @@ from sb3_options.checkpoint.lock import FolderLock
 from sb3_options.support.files import atomic_write, check_version
 from zoo_plugin.blocks import entries
 from zoo_plugin.config import FOLDER
-from zoo_plugin.run_settings import changed_keys, recorded_block
+from zoo_plugin.run_settings import changed_keys, recorded_block, without_objects
 
 #: Kept in the checkpoint's folder: the command, the seed and the folder of the run that it belongs to.
 _RECORD = "zoo_run.json"
@@ -71,8 +71,8 @@ def _can_go_on(manager: Any, checkpoint: Path, command: list[str], hyperparams: 
     # The zoo saves its model last, so a run that was killed just before that still counts as unfinished.
     if not (store.is_finished(checkpoint) and (checkpoint.parent / f"{manager.env_name}.zip").exists()):
         return total >= earlier_total or command == sys.argv[1:]
-    recorded = recorded_block(checkpoint.parent / manager.env_name) or hyperparams
-    return total > earlier_total and set(changed_keys(recorded, hyperparams)) <= {"n_timesteps"}
+    recorded = recorded_block(checkpoint.parent / manager.env_name)
+    return total > earlier_total and (not recorded or set(changed_keys(recorded, hyperparams)) <= {"n_timesteps"})
 
 
 def _earlier_checkpoint(manager: Any, hyperparams: dict[str, Any]) -> Path | None:
@@ -128,13 +128,14 @@ def locate_run(manager: Any, hyperparams: dict[str, Any]) -> Location | None:
 
 def _keep_first_block(manager: Any, hyperparams: dict[str, Any], saved: dict[str, Any]) -> None:
     """Give a run the settings that it began with, in case an upgrade has changed the shipped block."""
-    first = recorded_block(Path(manager.params_path)) or hyperparams
+    if not (first := recorded_block(Path(manager.params_path))):
+        return
     given = {"callback", *(manager.custom_hyperparams or ()), *["n_timesteps"] * (manager.n_timesteps > 0)}
     changed = [key for key in changed_keys(first, hyperparams) if key not in given]
     for key in changed:
         for block in (hyperparams, saved):
             if key in first:
-                block[key] = first[key]
+                block[key] = without_objects(first[key])
             else:
                 block.pop(key, None)
     if changed:
@@ -154,6 +155,15 @@ def enter(manager: Any, location: Location, hyperparams: dict[str, Any], saved: 
     if manager.is_resuming and location.same_command and Path(manager.config).parent == FOLDER:
         _keep_first_block(manager, hyperparams, saved)
     hyperparams["callback"] = _with_path(hyperparams.get("callback"), location.checkpoint)
+
+
+def earlier_block(manager: Any) -> dict[str, Any]:
+    """The recorded block of the run that this one resumes, or continues with ``-i``. It is empty for a new run."""
+    if manager.is_resuming:
+        return recorded_block(Path(manager.params_path)) or {}
+    # A model lies in its run's folder, or in the checkpoint's folder there.
+    folders = list(Path(manager.trained_agent).parents)[:2] if manager.continue_training else []
+    return next(filter(None, (recorded_block(folder / manager.env_name) for folder in folders)), {})
 
 
 def prepare_trial(manager: Any, number: int) -> None:

@@ -1,5 +1,6 @@
-"""What a user says about an Optuna study: values that stay pinned, and ranges of their own."""
+"""The ranges of an Optuna study: checking a user's, and drawing from any."""
 
+import copy
 from typing import Any
 
 import optuna
@@ -31,10 +32,35 @@ def ends(entry: Any) -> list[Any]:
     return entry if isinstance(entry, list) else [entry["low"], entry["high"]]
 
 
-def suggest(trial: optuna.Trial, name: str, entry: Any, is_whole: bool) -> None:
+def holds(entry: Any, value: Any, is_whole: bool) -> bool:
+    """Whether the value can be drawn from the range."""
     if isinstance(entry, list):
-        trial.suggest_categorical(name, entry)
-    elif is_whole:
-        trial.suggest_int(name, int(entry["low"]), int(entry["high"]), log=entry["log"])
-    else:
-        trial.suggest_float(name, entry["low"], entry["high"], log=entry["log"])
+        return value in entry
+    return isinstance(value, int | float) and entry["low"] <= value <= entry["high"] and not (is_whole and value % 1)
+
+
+class _ConstantSampler(optuna.samplers.RandomSampler):
+    def __init__(self, value: Any) -> None:
+        super().__init__()
+        self.value = value
+
+    def sample_independent(self, *args: Any, **kwargs: Any) -> Any:
+        return self.value
+
+
+def suggest(trial: optuna.Trial, name: str, entry: Any, is_whole: bool, first_value: Any) -> Any:
+    """Draw a parameter. A study's first trial takes ``first_value`` instead, if the range holds it."""
+    study = trial.study
+    # The storage gives the number 0 to one worker alone, whereas workers that start together would each enqueue a trial.
+    if trial.number == 0 and holds(entry, first_value, is_whole):
+        # Other trials may be using the study's own sampler in threads.
+        trial.study = copy.copy(study)
+        trial.study.sampler = _ConstantSampler(int(first_value) if is_whole and isinstance(entry, dict) else first_value)
+    try:
+        if isinstance(entry, list):
+            return trial.suggest_categorical(name, entry)
+        if is_whole:
+            return trial.suggest_int(name, int(entry["low"]), int(entry["high"]), log=entry["log"])
+        return trial.suggest_float(name, entry["low"], entry["high"], log=entry["log"])
+    finally:
+        trial.study = study

@@ -3,6 +3,7 @@
 import csv
 import math
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,10 +11,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_options.analysis.episodes import play_episode
 from sb3_options.analysis.option_figures import option_colors, write_gif
-from sb3_options.analysis.options import CLIP_FRAMES
 from sb3_options.common.forcing import AlgorithmWithOptions
-from sb3_options.support.masks import masks_from
 from sb3_options.support.spaces import parts
 
 
@@ -45,17 +45,12 @@ def follow_options(
         raise ValueError(f"The observation has {size} entries. Choose entries from 0 to {size - 1}, not {entries}.")
     for option in range(model.policy.n_choices):
         for episode in range(n_episodes):
-            env.seed(seed + episode)
-            observation: Any = env.reset()
-            points, state, done = [_entries(observation)[entries]], None, False
-            frames: list[np.ndarray] = []
-            with masks_from(env):
-                while not done:
-                    if render and episode == 0 and len(frames) < CLIP_FRAMES:
-                        frames.append(np.asarray(env.get_images()[0]))
-                    action, state = model.predict(observation, state, deterministic=True, option=option)
-                    observation, _, (done,), (info,) = env.step(action)
-                    points.append(_entries(info["terminal_observation"] if done else observation)[entries])
+            points, frames = [], []
+            for step in play_episode(model.policy, env, seed + episode, options=repeat(option), render=render and not episode):
+                points.append(_entries(step.observation)[entries])
+                if step.frame is not None:
+                    frames.append(step.frame)
+            points.append(_entries(step.next_observation)[entries])
             yield OptionPath(option, episode, np.array(points), frames)
 
 

@@ -65,6 +65,7 @@ def _tabulate(logs: Path, played: Path, output: Path) -> None:
 
 
 def benchmark(args: argparse.Namespace) -> None:
+    """Play the runs. The zoo opens their pickles and evaluates their settings, so they must be trusted."""
     runs, problems = _latest(args.log_folder), []
     with tempfile.TemporaryDirectory() as scratch:
         logs, played = Path(scratch, "logs"), Path(scratch, "played")

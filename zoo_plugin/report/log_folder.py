@@ -54,7 +54,6 @@ def _read_run(records: Path) -> tuple[FinishedRun, str]:
             raise ValueError("it is empty or cut short")
     with _reading(file := records / "config.yml"):
         block = file.read_text(encoding="utf-8")
-        # Only parsed, since building its values would import the classes that it names.
         if yaml.compose(block, yaml.SafeLoader) is None:
             raise ValueError("it is empty")
     settings = repr([arguments.get(key) or None for key in _SETTINGS]) + block
