@@ -17,4 +17,4 @@ default:
   option_target: replayed
   noise_type: normal
   noise_std: 0.2
-  policy_kwargs: dict(critic_type="scalar", embedding_dim=40, net_arch=dict(pi=[256, 256], qf=[256, 256], option_pi=[256, 256], option_qf=[256, 256]))
+  policy_kwargs: dict(option_type="territories", critic_type="scalar", embedding_dim=40, net_arch=dict(pi=[256, 256], qf=[256, 256], option_pi=[256, 256], option_qf=[256, 256]))

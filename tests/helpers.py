@@ -1,6 +1,7 @@
 """Small envs with known answers, and quick models."""
 
 from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -9,7 +10,10 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_options import AHP, DAC, DVRL, IOPG, MOPG, OC, PPOC, SVQN, VMOC, ResumableCheckpoint
+from sb3_options.learner import replay_statistics
 
+FIXTURES = Path(__file__).parent / "fixtures"
+ROOT = FIXTURES.parent.parent
 BOTH = [VMOC, SVQN]
 ON_POLICY = [OC, PPOC, DAC, AHP, IOPG, MOPG, DVRL]
 BOX = spaces.Box(-2, 3, (2,), np.float32)
@@ -70,7 +74,8 @@ def round_trip(model, make, folder):
 
 
 def weights(model):
-    return th.cat([value.flatten().float().cpu() for value in model.policy.state_dict().values()])
+    # A checksum would turn any rounding into a large difference.
+    return th.cat([value.flatten().cpu() for name, value in model.policy.state_dict().items() if "checksum" not in name])
 
 
 def randomize(module, scale=0.5):
@@ -78,6 +83,36 @@ def randomize(module, scale=0.5):
     with th.no_grad():
         for parameter in module.parameters():
             parameter.normal_(std=scale)
+
+
+def collected(algorithm=SVQN, env=None, steps=12, policy_kwargs=None, **kwargs):
+    """A recurrent model with random weights that has played without learning. Unless asked, it has no changes."""
+    policy_kwargs = {"use_changes": False} | (policy_kwargs or {})
+    model = small(algorithm, env or Counter(6), policy_kwargs=policy_kwargs, learning_starts=999, train_freq=1, **kwargs)
+    randomize(model.policy, 0.2)
+    return model.learn(steps)
+
+
+def window(model, row):
+    return model.replay_buffer.windows(np.array([row]), np.array([0]))
+
+
+def beliefs_of(model, batch):
+    """What the policy would act on: (time, windows, size)."""
+    policy = model.policy
+    features = policy.encoder(batch.observations.flatten(0, 1)).unflatten(0, batch.observations.shape[:2])
+    return policy.belief.for_acting(policy.belief.observe(features, batch.previous_actions, batch.states)[0])
+
+
+def without_noise(model):
+    model.policy.belief.draws_samples = False
+    return model
+
+
+def take_statistics(model, of_observations=False):
+    """Those of the whole buffer, as a first update would."""
+    model.policy.update_statistics(*replay_statistics.sample(model.replay_buffer, None, False), of_observations)
+    return model
 
 
 class StopAt(BaseCallback):

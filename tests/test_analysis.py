@@ -23,7 +23,7 @@ from sb3_options.analysis import draw_belief, option_report
 from sb3_options.analysis.belief_report import foresee, reconstruct
 from sb3_options.analysis.episodes import play_episode
 from sb3_options.analysis.paths import follow_options
-from sb3_options.common.forcing import AlgorithmWithOptions
+from sb3_options.common.forcing import PolicyWithOptions
 from sb3_options.envs import FlickerObservation
 from zoo_plugin import cli
 from zoo_plugin.registration import ALGORITHMS
@@ -129,7 +129,7 @@ def test_inspect_and_export_take_a_model_that_was_saved_from_python(algo):
     env = "CounterBox-v0" if algo == "sac_lstm" else "Counter-v0"
     model = ALGORITHMS[algo]("MlpPolicy", env, seed=0, **({"policy_kwargs": {"n_particles": 1}} if algo == "dvrl" else {}))
     model.save("model")
-    has_options = isinstance(model, AlgorithmWithOptions)
+    has_options = isinstance(model.policy, PolicyWithOptions)
     cli.main(f"inspect model.zip --env {env} --episodes 1 {'' if has_options else '--probabilities 1'}".split())
     files = {"options.png", "paths.png", "paths.csv"} if has_options else {"visibility.png", "visibility.csv"}
     assert set(os.listdir("inspect")) == files | ({"prediction.png"} if algo == "svqn" else set())

@@ -3,13 +3,10 @@
 import numpy as np
 import pytest
 import torch as th
-from stable_baselines3 import PPO
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from helpers import AGENTS, BOTH, BOX, Counter, small, weights
 from sb3_options import SVQN, VMOC
-from sb3_options.common import settings
-from sb3_options.common.algorithm import Algorithm
 from test_sb3_api import OWN as OWN_CHANGES
 from test_sb3_api import SHARED as SHARED_CHANGES
 from test_settings import OWN, SHARED
@@ -75,27 +72,3 @@ def test_an_extractor_that_freezes_itself_learns_once_it_is_thawed(algorithm):
 def test_the_number_of_options_cannot_be_assigned():
     with pytest.raises(ValueError, match="Build a new model with n_options=2"):
         small(VMOC, Counter()).n_options = 2
-
-
-class CheckedPPO(Algorithm, PPO):
-    def __init__(
-        self,
-        policy,
-        env,
-        n_steps: settings.Count = 64,
-        gamma: settings.Fraction = 0.99,
-        verbose: settings.Verbosity = 0,
-        device: settings.Device = "cpu",
-        _init_setup_model=True,
-    ):
-        self._configure(locals(), _init_setup_model=False)
-
-
-def test_an_on_policy_algorithm_gets_the_same_checks_and_files(tmp_path):
-    with pytest.raises(ValueError, match="gamma"):
-        CheckedPPO("MlpPolicy", Counter(), gamma=2)
-    model = CheckedPPO("MlpPolicy", Counter(), gamma=0.5).learn(64)
-    model.save(tmp_path / "model")
-    assert th.equal(weights(CheckedPPO.load(tmp_path / "model")), weights(model)) and model.rollout_buffer.gamma == 0.5
-    with pytest.raises(ValueError, match="Did you mean 'gamma'"):
-        CheckedPPO.load(tmp_path / "model", gama=0.9)

@@ -43,29 +43,29 @@ def frames(*rows):
     return th.tensor(rows, dtype=th.uint8)[:, None, None]
 
 
-def test_blank_frames_and_padding_stay_out_of_the_statistics():
+def test_blank_frames_stay_out_of_the_statistics():
     step = SubtractBackground((1, 1, 2), ToFloat(1 / 255))
-    step.update(frames([100, 20], [0, 0], [100, 36], [255, 255]), th.tensor([1.0, 1.0, 1.0, 0.0]), 1)
+    step.update(frames([100, 20], [0, 0], [100, 36]))
     # The mean image is (100, 28), and the four deviations from it are 0, -8, 0 and 8.
     deviation = 32**0.5
     expected = [[4 / deviation, -8 / deviation], [0, 0], [-10, 0]]
     np.testing.assert_allclose(step(frames([104, 20], [0, 0], [0, 28]))[:, 0, 0], expected, atol=1e-4)
 
     before = step(frames([104, 20]))
-    step.update(frames([0, 0]), None, 1)
+    step.update(frames([0, 0]))
     assert th.equal(step(frames([104, 20])), before)
 
 
 def test_each_frame_of_a_stack_can_be_missing():
     step = SubtractBackground((2, 1, 1), ToFloat())
     stacks = th.tensor([[10, 0], [30, 50], [0, 70]], dtype=th.uint8)[..., None, None]
-    step.update(stacks, None, 1)
+    step.update(stacks)
     np.testing.assert_allclose(step(stacks)[..., 0, 0], [[-1, 0], [1, -1], [0, 1]], atol=1e-6)
 
 
 def test_a_still_scene_is_scaled_to_one_grey_level():
     step = SubtractBackground((1, 1, 2), ToFloat(1 / 255))
-    step.update(frames([100, 20], [100, 20]), None, 1)
+    step.update(frames([100, 20], [100, 20]))
     np.testing.assert_allclose(step(frames([103, 20])).flatten(), [3, 0], atol=1e-4)
 
 

@@ -7,14 +7,15 @@ import pytest
 import torch as th
 from pytest import approx
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import nn, tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
-from helpers import BOX, IMAGE, Chain, Counter, Sampled, randomize, small, weights, with_skills
+from helpers import AGENTS, BOX, Chain, Counter, randomize, small, weights, with_skills, with_territories
 from sb3_options import VMOC
+from sb3_options.losses.values import project_onto_atoms
 from sb3_options.networks.categorical import CategoricalCritic, input_gains
 from sb3_options.networks.normalization import StandardizeSpikes
-from sb3_options.losses.values import project_onto_atoms
 from sb3_options.replay.returns import largest_return, terminating_share
 from sb3_options.replay.samplers import rows_favouring_new
 from test_formats import VERSION_1
@@ -35,7 +36,7 @@ def as_torch_layers(critic, twin):
     return nn.Sequential(first, norm, nn.ReLU(), last)
 
 
-@pytest.mark.parametrize("gains", [None, tensor([1.0, 1.0, 3.0])])
+@pytest.mark.parametrize("gains", [th.ones(3), tensor([1.0, 1.0, 3.0])])
 def test_each_twin_is_a_perceptron_with_batch_normalisation(gains):
     critic = CategoricalCritic(2, 3, 1, [4], nn.ReLU, gains)
     inputs, options = 2 * th.randn(16, 3) + 1, th.zeros(16, dtype=th.long)
@@ -73,7 +74,7 @@ def test_the_losses_equal_a_plain_loop(truncate, monkeypatch):
     pairs = th.cat([th.cat([batch.features, batch.actions], 1), th.cat([batch.next_features, actions], 1)])
     online, target = (
         th.stack([as_torch_layers(critic, twin)(pairs) for twin in (0, 1)]).softmax(-1).detach().numpy()
-        for critic in (controller.action_critic, controller.action_critic_target)
+        for critic in (controller.critic, controller.critic_target)
     )
     total = 0.0
     for row in range(3):
@@ -84,11 +85,11 @@ def test_the_losses_equal_a_plain_loop(truncate, monkeypatch):
     assert model._objectives[0](batch).value.item() == approx(total, rel=1e-4)
 
     actions, entropy = act(batch.features)
-    lowest = controller.action_critic.values(th.cat([batch.features, actions], 1), batch.options).amin(0)
+    lowest = controller.critic.values(th.cat([batch.features, actions], 1), batch.options).amin(0)
     loss = model._objectives[1](batch).value
     assert loss.item() == approx(-(lowest.mean() + 0.7 / 2 * entropy.mean()).item(), rel=1e-4)
     loss.backward()
-    assert all(parameter.grad is None for parameter in controller.action_critic.parameters())
+    assert all(parameter.grad is None for parameter in controller.critic.parameters())
 
 
 @pytest.mark.parametrize(
@@ -107,12 +108,21 @@ def test_the_survey_of_a_buffer(truncate, largest, share):
         (Counter(action_space=BOX), {}, 3),
         (Counter(truncate=True, action_space=BOX), {}, 1),
         (Counter(action_space=BOX), {"n_steps": 2}, 2),
-        (Counter(), {}, 1),
+        (Counter(), {}, 3),
     ],
 )
-def test_targets_are_longer_where_episodes_terminate(env, settings, steps, tmp_path):
-    small(VMOC, env, **settings).learn(40).save(tmp_path / "model")
-    assert VMOC.load(tmp_path / "model").replay_buffer.n_steps == steps
+def test_targets_are_longer_where_episodes_terminate(env, settings, steps):
+    assert small(VMOC, env, **settings).learn(40).replay_buffer.n_steps == steps
+
+
+@pytest.mark.parametrize("agent", ["skills", "svqn"])
+def test_as_many_returns_are_long_as_steps_are_from_episodes_that_terminated(agent):
+    envs = DummyVecEnv([lambda truncate=truncate: Counter(50, truncate, BOX) for truncate in (False, True, True, True)])
+    model = AGENTS[agent](envs, gamma=0.5, learning_starts=999).learn(400)
+    model.train(1)
+    discounts = model.replay_buffer.sample(4000).discounts
+    # Only an episode's last two steps cannot have three rewards.
+    assert float((discounts == 0.125).sum() / (discounts > 0).sum()) == approx(0.25 * 48 / 50, abs=0.03)
 
 
 def test_the_policy_waits_its_turn():
@@ -127,21 +137,13 @@ def test_the_policy_waits_its_turn():
 @pytest.mark.parametrize("rnn_type", [None, "gru"])
 def test_weights_keep_unit_norm(rnn_type):
     policy = small(VMOC, Counter(action_space=BOX), learning_rate=0.1, policy_kwargs={"rnn_type": rnn_type}).learn(40).policy
-    for weight in (policy.actor.trunk[0].weight, policy.action_critic.hidden[0].weight):
+    for weight in (policy.actor.trunk[0].weight, policy.critic.hidden[0].weight):
         assert th.allclose(weight.norm(dim=-1), tensor(1.0))
 
 
 @pytest.mark.parametrize(("n_features", "n_actions", "gain"), [(17, 6, 1.0), (18, 2, 3.0), (348, 17, 5.0)])
 def test_actions_weigh_more_the_more_features_there_are(n_features, n_actions, gain):
     assert input_gains(n_features, n_actions).tolist() == approx([1.0] * n_features + [gain] * n_actions)
-
-
-def test_a_critic_that_was_stored_without_gains_keeps_its_values():
-    stored, critic = (CategoricalCritic(2, 3, 1, [4], nn.ReLU, gains) for gains in (None, tensor([1.0, 1.0, 3.0])))
-    randomize(stored)
-    critic.load_state_dict(stored.state_dict())
-    inputs = th.randn(5, 3)
-    assert th.equal(critic.values(inputs), stored.values(inputs))
 
 
 @pytest.mark.parametrize(("setting", "rates"), [("auto", [6.5e-4, 3e-4]), (1e-3, [1e-3, 1e-3])])
@@ -155,7 +157,7 @@ def test_only_the_automatic_rate_falls_and_it_does_so_by_updates(setting, rates)
 def test_values_come_out_in_units_of_return_at_any_reward_scale(scale, n_options):
     settings = {"gamma": 0.5, "tau": 0.1, "train_freq": 1, "batch_size": 32, "learning_rate": lambda left: 2e-2 * left}
     coefficients = {"ent_coef": 0.0, "option_ent_coef": 0.2 * scale, "switch_cost": 0, "mi_coef": 0}
-    model = small(VMOC, Chain(BOX, scale), n_options=n_options, **settings, **coefficients).learn(500)
+    model = with_territories(Chain(BOX, scale), n_options=n_options, **settings, **coefficients).learn(500)
     assert model.option_values(0) / scale == approx(4 / 3 + 0.2 * math.log(n_options), rel=0.05)
 
 
@@ -168,44 +170,6 @@ def test_options_from_a_model_with_the_scalar_critic_load_into_a_new_model():
 
 def flat(**kwargs):
     return with_skills(Counter(action_space=BOX), **({"n_options": 1, "learning_rate": 0.01} | kwargs))
-
-
-def test_the_average_covers_a_twentieth_of_the_policy_s_updates_and_at_most_a_thousand():
-    policy = flat().policy
-    controller = policy.controller
-    average, bias = policy.average, controller.actor.output.bias
-    for count, moved in [(0, 1.0), (19, 1.0), (199, 0.1), (10**6, 0.001)]:
-        average.count.fill_(count)
-        average.actor.output.bias.zero_()
-        average.embeddings.zero_()
-        average.follow(policy.encoder, controller)
-        assert th.allclose(average.actor.output.bias, moved * bias)
-        assert th.allclose(average.embeddings, moved * controller.embeddings)
-
-
-@pytest.mark.parametrize("n_options", [1, 4])
-def test_deterministic_actions_are_the_average_s_and_drawn_ones_the_latest_weights(n_options):
-    model = flat(n_options=n_options).learn(60)
-    assert model.policy.average.count == model._n_updates // 2
-
-    def actions():
-        th.manual_seed(0)
-        return [model.predict(np.ones(2), deterministic=deterministic, option=0)[0] for deterministic in (True, False)]
-
-    before = actions()
-    model.policy.actor.output.bias.data += 1
-    assert [np.array_equal(*pair) for pair in zip(before, actions(), strict=True)] == [True, False]
-
-
-def test_the_average_standardises_as_its_weights_were_taught_to():
-    policy = flat().learn(60).policy
-    before = policy.predict(np.ones(2), deterministic=True)[0]
-    policy.preprocessor.steps[0].center.mean += 1
-    policy.average.count.fill_(10**6)
-    policy.average.follow(policy.encoder, policy.controller)
-    assert policy.predict(np.ones(2), deterministic=True)[0] == approx(before, abs=0.005)
-    policy.average.count.zero_()
-    assert policy.predict(np.ones(2), deterministic=True)[0] != approx(before, abs=0.005)
 
 
 def test_an_actor_that_is_trained_by_hand_before_learning_acts_as_it_was_taught():
@@ -228,16 +192,12 @@ def test_the_average_is_saved_handed_over_and_frozen_with_its_option(tmp_path):
         assert np.array_equal(*(one.predict(np.ones(2), deterministic=True)[0] for one in (model, donor)))
 
 
-def test_there_is_no_average_behind_an_extractor_that_learns():
-    assert with_skills(Sampled(IMAGE, action_space=BOX)).policy.average is None
-
-
 @pytest.mark.parametrize(("one_in", "size"), [(2, 1.0), (10, 81 / 73), (1000, 0.577)])
 @pytest.mark.parametrize("unit", [1e-3, 1e4])
 def test_spikes_shrink_with_their_kurtosis_but_never_fade_away(one_in, size, unit):
     # A spike in ten has 3 deviations and a kurtosis of 73 / 9. One in two has lighter tails than a Gaussian.
     values, standardize = unit * (th.arange(1000) % one_in == 0).float()[:, None], StandardizeSpikes((1,))
-    standardize.update(values, None, 1)
+    standardize.update(values)
     assert float(standardize(values)[0]) == approx(size, rel=0.01)
 
 
@@ -249,9 +209,9 @@ def test_half_of_the_favoured_rows_are_from_the_newest_quarter_and_the_oldest_st
     assert [np.mean(ages < 0.01), np.mean(ages < 0.25), np.mean(ages >= 0.81)] == approx([0.1, 0.5, 0.1], abs=0.01)
 
 
-@pytest.mark.parametrize(("critic_type", "share"), [("categorical", 0.5), ("scalar", 0.25)])
-def test_only_the_categorical_learner_favours_new_steps(critic_type, share):
+@pytest.mark.parametrize("critic_type", ["categorical", "scalar"])
+def test_new_steps_are_favoured_with_either_critic(critic_type):
     model = flat(learning_starts=400, policy_kwargs={"critic_type": critic_type}).learn(400)
     model.replay_buffer.rewards[:400, 0] = np.arange(400) >= 300
     model.n_steps = 1
-    assert float(model._prepare_update(10_000)[0].rewards.mean()) == approx(share, abs=0.03)
+    assert float(model._prepare_update(10_000)[0].rewards.mean()) == approx(0.5, abs=0.03)

@@ -7,10 +7,9 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from helpers import BOX, IMAGE, Counter, Sampled, randomize, round_trip, small
+from helpers import BOX, IMAGE, Counter, Sampled, collected, randomize, round_trip, small, take_statistics, window
 from sb3_options import DRQN, DSQN, SVQN, evaluate_policy
 from sb3_options.analysis.belief_report import foresee
-from test_recurrent_update import collected, window
 
 CHANGES = {"use_changes": True}
 
@@ -26,7 +25,7 @@ def test_training_sees_the_beliefs_that_acting_had(algorithm, rnn_type, row, bur
     settings = {"sequence_length": 7, "burn_in": burn_in, "policy_kwargs": CHANGES | {"rnn_type": rnn_type}}
     model = small(algorithm, Sampled(space), learning_starts=999, train_freq=1, **settings)
     randomize(model.policy, 0.2)
-    model.policy.belief.changes.update(*({key: th.randn(9, *space[key].shape) for key in space} for _ in "ab"), th.ones(9))
+    model.policy.belief.changes.update(*({key: th.randn(9, *space[key].shape) for key in space} for _ in "ab"))
     buffer, state, acted = model.learn(14).replay_buffer, None, []
     for step in range(7, 14):
         observation = {key: part[step, 0].reshape(space[key].shape) for key, part in buffer.observations.items()}
@@ -38,10 +37,8 @@ def test_training_sees_the_beliefs_that_acting_had(algorithm, rnn_type, row, bur
 
 
 def test_the_belief_ends_with_the_standardised_change():
-    model = collected(env=Sampled(BOX), steps=7, sequence_length=7, policy_kwargs=CHANGES)
-    batch = window(model, 0)
-    model._losses(batch)
-    changes = np.diff(batch.observations[:, 0], axis=0)
+    model = take_statistics(collected(env=Sampled(BOX), steps=4, policy_kwargs=CHANGES))
+    changes = np.diff(window(model, 0).observations[:, 0], axis=0)
     observations, state = np.float32([[2, -1], [2.5, 1], [0, 0]]), None
     for observation, start, change in zip(observations, [True, False, True], [[0, 0], [0.5, 2], [0, 0]], strict=True):
         expected = [*observation, *(change - changes.mean(0)) / changes.std(0)]
@@ -50,7 +47,7 @@ def test_the_belief_ends_with_the_standardised_change():
 
 
 def test_the_predictor_learns_how_the_next_change_differs_from_the_last():
-    model = collected(env=Sampled(BOX), steps=7, sequence_length=7, prediction_coef=1.0, policy_kwargs=CHANGES)
+    model = take_statistics(collected(env=Sampled(BOX), steps=4, prediction_coef=1.0, policy_kwargs=CHANGES))
     predictor, batch = model.policy.predictor, window(model, 0)
     loss = model._losses(batch)[1]["prediction_loss"]
     places = batch.observations[:, 0]
@@ -61,8 +58,7 @@ def test_the_predictor_learns_how_the_next_change_differs_from_the_last():
 
 
 def test_inspect_adds_the_last_change_to_the_predicted_difference():
-    model = collected(env=Sampled(BOX), steps=7, sequence_length=7, policy_kwargs=CHANGES)
-    model._losses(window(model, 0))
+    model = take_statistics(collected(env=Sampled(BOX), steps=7, sequence_length=7, policy_kwargs=CHANGES))
     predictor = model.policy.predictor
     for weight in (*predictor.numbers.parameters(), predictor.scale.center.mean):
         weight.data.zero_()
@@ -100,7 +96,7 @@ def test_a_slow_movement_is_seen_with_changes_and_not_without():
         model = small(SVQN, Creep(), policy_kwargs=policy_kwargs, **settings).learn(350)
         return evaluate_policy(model, env, 50, warn=False)[0]
 
-    assert score(**CHANGES) > 3.9 and score() < 2.8
+    assert score() > 3.9 and score(use_changes=False) < 2.8
 
 
 def test_a_run_saves_and_resumes_and_its_buffer_suits_a_model_without_changes(tmp_path):

@@ -14,11 +14,13 @@ from fixtures import write
 from fixtures.layouts import LAYOUTS
 from helpers import BOX, Counter, small, weights
 from sb3_options import DRQN, VMOC, ResumableCheckpoint
-from sb3_options.checkpoint import format_1, store
+from sb3_options.checkpoint import store
 from sb3_options.checkpoint.fingerprint import fingerprint
-from sb3_options.common import migrations, settings
+from sb3_options.common import settings
 from sb3_options.common.policy import StatefulPolicy
 from sb3_options.svqn.recurrent import RecurrentAlgorithm
+from sb3_options.upgrade import arguments
+from sb3_options.upgrade import checkpoints as format_1
 from sb3_options.vmoc import policies
 from test_checkpoint import At, crashed
 from test_sweep import FORMAT_1, FORMAT_1_SWEEP, command, here, in_process  # noqa: F401
@@ -93,7 +95,7 @@ def test_a_value_that_the_user_chose_then_or_now_is_never_replaced(upgrade, tmp_
 
 def test_a_baseline_s_own_default_and_a_frozen_layer_are_kept(monkeypatch, tmp_path):
     small(DRQN, Counter()).learn(4, ResumableCheckpoint(tmp_path))
-    monkeypatch.setitem(DRQN._defaults, "exploration_final_eps", 0.5)
+    monkeypatch.setitem(DRQN.definition.defaults, "exploration_final_eps", 0.5)
     model = small(DRQN, Counter())
     next(model.policy.parameters()).requires_grad_(False)
     model.learn(8, ResumableCheckpoint(tmp_path))
@@ -104,6 +106,11 @@ def test_a_baseline_s_own_default_and_a_frozen_layer_are_kept(monkeypatch, tmp_p
 def test_a_checkpoint_of_format_1_resumes_at_its_defaults(name, upgrade, tmp_path):
     folder = shutil.copytree(VERSION_1 / name / "checkpoint", tmp_path / "run")
     expected, saved = json.loads((VERSION_1 / name / "expected.json").read_text()), store.read(folder)["settings"]
+    # One has been spelt out since, and the baselines no longer have the others.
+    saved = {
+        name: saved[name]
+        for name in saved.keys() - {"policy_kwargs", *(["kl_coef", "reconstruction_coef"] * (name == "sac_lstm"))}
+    }
     upgrade()
     model = LAYOUTS[name]()
     write.learn_until_pause(model, folder)
@@ -121,8 +128,8 @@ def test_a_setting_that_format_1_lacked_gets_the_value_of_its_migration(monkeypa
     del state["settings"]["target_update_interval"]
     monkeypatch.setattr(store, "read", lambda _: state)
     monkeypatch.delitem(format_1.DEFAULTS["VMOC"][0], "target_update_interval")
-    added = migrations.added_settings("VMOC", 1) | {"target_update_interval": 5}
-    monkeypatch.setitem(migrations._ADDED_SETTINGS, "VMOC", added)
+    added = arguments.added_settings("VMOC", 1) | {"target_update_interval": 5}
+    monkeypatch.setitem(arguments._ADDED_SETTINGS, "VMOC", added)
     seen, model = [], LAYOUTS["vmoc"]()
     model.learn(
         write.TOTAL, [ResumableCheckpoint(folder), At(write.PAUSE, lambda _: seen.append(model.target_update_interval))]
@@ -144,8 +151,13 @@ def test_an_unfinished_sweep_of_format_1_resumes_at_its_defaults(upgrade, capsys
 def test_every_default_of_format_1_is_still_a_valid_setting(name):
     defaults, layout = format_1.DEFAULTS[name]
     env = Counter(action_space=BOX if name == "RecurrentSAC" else None)
-    given = {key: value for key, value in defaults.items() if key not in getattr(getattr(sb3_options, name), "_fixed", {})}
+    given = {
+        key: value
+        for key, value in defaults.items()
+        if key not in getattr(getattr(getattr(sb3_options, name), "definition", None), "fixed", {})
+    }
     sizes = layout | {"net_arch": layout["net_arch"] if name in ("VMOC", "RecurrentSAC") else layout["net_arch"]["qf"]}
+    sizes |= {"option_type": "territories"} if name == "VMOC" else {}
     model = getattr(sb3_options, name)("MlpPolicy", env, policy_kwargs=sizes, **given)
     assert fingerprint(model, 1).items() >= given.items()
 

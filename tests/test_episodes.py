@@ -46,7 +46,7 @@ def test_windows_stay_consecutive_over_three_laps_of_the_ring():
 @pytest.mark.parametrize("truncate", [False, True])
 def test_only_a_time_limit_bootstraps_and_from_the_true_last_observation(truncate, normalize):
     env = DummyVecEnv([lambda: Counter(5, truncate)])
-    batch = small(VMOC, VecNormalize(env) if normalize else env).learn(40).replay_buffer.sample(300)
+    batch = small(VMOC, VecNormalize(env) if normalize else env, n_steps=1).learn(40).replay_buffer.sample(300)
     last = batch.observations[:, 1] == 4
     np.testing.assert_allclose(batch.next_observations, batch.observations + th.tensor([0, 1]), atol=1e-4)
     assert last.any() and (batch.dones[:, 0] == (last & (not truncate))).all()
@@ -70,7 +70,7 @@ class Still(Counter):
 @pytest.mark.parametrize("how", ["learn again", "reload", "set_env", "stopped", "no break"])
 def test_nothing_spans_a_break(algorithm, how, tmp_path):
     model = small(algorithm, Still(1000), train_freq=1, optimize_memory_usage=True)
-    model.learn(*((99, StopAt(11)) if how == "stopped" else (10,)))
+    model.learn(*((99, StopAt(10)) if how == "stopped" else (10,)))
     if how == "reload":
         model.save_replay_buffer(tmp_path / "buffer")
         model.load_replay_buffer(tmp_path / "buffer")
@@ -78,7 +78,10 @@ def test_nothing_spans_a_break(algorithm, how, tmp_path):
         model.set_env(Still(1000))
     model.learn(5, reset_num_timesteps=how == "learn again")
     buffer = model.replay_buffer
-    assert buffer.episode_steps[:15, 0].tolist() == [*range(10), *(range(10, 15) if how == "no break" else range(5))]
+    assert buffer.episode_steps[:15, 0].tolist() == [
+        *range(10),
+        *(range(10, 15) if how in ("stopped", "no break") else range(5)),
+    ]
     assert not buffer.dones.any()
 
 

@@ -13,9 +13,9 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from helpers import AGENTS, Counter, round_trip, small
 from sb3_options import SVQN
+from sb3_options.losses.values import soft_q_value
 from sb3_options.networks.controllers import softmax_policy
 from sb3_options.networks.heads import make_head
-from sb3_options.losses.values import soft_q_value
 
 
 def test_the_factored_policy_is_the_softmax_over_all_combinations():

@@ -1,6 +1,5 @@
 """Stored files: those of every released format open, and bad ones are explained."""
 
-import importlib
 import json
 import shutil
 import tracemalloc
@@ -13,7 +12,7 @@ from stable_baselines3 import DQN
 
 from fixtures import write
 from fixtures.layouts import LAYOUTS
-from helpers import IMAGE, Counter, Sampled, small, weights, with_territories
+from helpers import IMAGE, Counter, Masked, Sampled, randomize, small, weights, with_territories
 from sb3_options import SVQN, VMOC, ResumableCheckpoint
 from sb3_options.vmoc import policies
 
@@ -141,18 +140,15 @@ def test_a_buffer_with_more_options_or_from_sb3_is_refused_for_what_it_is(tmp_pa
     assert model.replay_buffer.size() == 8
 
 
-@pytest.mark.parametrize(
-    ("module", "names"),
-    [
-        ("vmoc.policies", "MlpOptionPolicy CnnOptionPolicy MultiInputOptionPolicy"),
-        ("svqn.policies", "MlpPolicy CnnPolicy MultiInputPolicy"),
-        ("baselines.policies", "CnnPolicy MultiInputPolicy"),
-        ("recurrent.policy", "RecurrentPolicy"),
-        ("vmoc.buffer", "OptionReplayBuffer"),
-        ("skills.plan", "Plan"),
-        ("skills.fixed", "TrainedOption"),
-        ("recurrent.buffer", "SequenceReplayBuffer"),
-    ],
-)
-def test_the_classes_that_saved_files_name_are_where_they_were(module, names):
-    assert all(isinstance(getattr(importlib.import_module(f"sb3_options.{module}"), name), type) for name in names.split())
+def test_a_model_that_was_saved_with_its_buffer_opens_whole():
+    model = SVQN.load(VERSION_1.with_name("v2") / "with-buffer.zip", Masked(), device="cpu")
+    assert model.replay_buffer.size() == 32 and model.learn(8, reset_num_timesteps=False)._n_updates == 5
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_an_older_model_s_file_gives_its_parameters(version):
+    folder = VERSION_1.with_name(version) / "vmoc"
+    model = VMOC.load(folder / "model.zip", device="cpu")
+    randomize(model.policy)
+    model.set_parameters(folder / "model.zip")
+    np.testing.assert_allclose(write.sequence(model.policy), json.loads((folder / "sequence.json").read_text()), 1e-4, 2e-5)

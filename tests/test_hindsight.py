@@ -96,7 +96,15 @@ def test_goals_reach_compute_reward_in_sb3_s_shapes(form):
 
 def test_hindsight_solves_bit_flipping_where_plain_replay_does_not():
     def success(**settings):
-        quick = {"learning_starts": 300, "batch_size": 128, "train_freq": 2, "learning_rate": 3e-3, "gamma": 0.9, "tau": 0.1}
+        quick = {
+            "learning_starts": 300,
+            "batch_size": 128,
+            "train_freq": 2,
+            "learning_rate": 3e-3,
+            "gamma": 0.9,
+            "tau": 0.1,
+            "n_steps": 1,
+        }
         model = with_skills(BitFlippingEnv(10), {"net_arch": [64]}, n_options=1, buffer_size=9999, **quick, **settings).learn(
             2400
         )
@@ -119,3 +127,21 @@ def test_hindsight_solves_bit_flipping_where_plain_replay_does_not():
 def test_what_hindsight_cannot_serve_is_refused(make_env, settings, message):
     with pytest.raises(ValueError, match=message):
         small(VMOC, make_env(), **settings)
+
+
+@pytest.mark.parametrize(
+    "paid", [lambda goals: -1.0, lambda goals: None, lambda goals: np.tile(goals, 2), lambda goals: goals * np.nan]
+)
+def test_rewards_in_another_form_are_named(paid):
+    model = small(VMOC, env := Goals(), learning_starts=99, **her()).learn(12)
+    env.compute_reward = lambda achieved, desired, infos: paid(achieved)
+    with pytest.raises(ValueError, match=r"(?s)compute_reward got \d+ goals at once.*array of shape"):
+        model.train(1)
+
+
+def test_demonstrations_bring_the_infos_that_relabelling_needs():
+    source = small(VMOC, Goals(), learning_starts=99, **her(copy_info_dict=True)).learn(12).replay_buffer
+    model = small(VMOC, Goals(), **her(copy_info_dict=True))
+    assert np.array_equal(model.add_demonstrations(source).replay_buffer.columns["infos"], source.columns["infos"])
+    with pytest.raises(ValueError, match="needs its infos"):
+        model.add_demonstrations(small(VMOC, Goals(), learning_starts=99).learn(12).replay_buffer)

@@ -13,14 +13,14 @@ from helpers import Counter, randomize, small
 from sb3_options import SVQN
 from sb3_options.accelerate.gradients import differentiate
 from sb3_options.accelerate.optimization import GuardedOptimizer
+from sb3_options.learner.objective import Transitions
+from sb3_options.losses import options as option
+from sb3_options.losses import values as losses
 from sb3_options.networks import distributions
 from sb3_options.networks.coefficient import Coefficient
 from sb3_options.networks.controllers import softmax_policy
 from sb3_options.networks.heads import make_head
 from sb3_options.networks.layers import Ensemble
-from sb3_options.objectives import losses
-from sb3_options.learner.objective import Transitions
-from sb3_options.losses import options as losses as option
 
 LOG2 = math.log(2)
 HEAD = make_head(spaces.Discrete(3))

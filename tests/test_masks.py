@@ -44,7 +44,7 @@ def test_an_illegal_action_s_value_reaches_neither_a_choice_nor_a_target(algorit
     def losses(illegal_value):
         model = small(algorithm, NeverThree(), learning_starts=99).learn(40)
         policy = model.policy
-        for name in ("action_critic", "action_critic_target") if algorithm is VMOC else ("critic", "critic_target"):
+        for name in ("critic", "critic_target"):
             if algorithm is VMOC:
                 getattr(policy, name).twins.output.bias.data[..., 6] = illegal_value
             else:

@@ -75,7 +75,7 @@ def test_each_option_method_learns_the_best_action(algorithm, discrete):
 
 
 def test_dvrl_recalls_a_cue():
-    model = on_policy(DVRL, make_vec_env(lambda: Recall(True), 32), n_steps=3, burn_in=0, learning_rate=3e-3, bound_coef=0.01)
+    model = on_policy(DVRL, make_vec_env(lambda: Recall(True), 32), n_steps=3, burn_in=0, learning_rate=3e-3)
     assert evaluate_policy(model.learn(16_000), Recall(True), 20, warn=False)[0] > 0.7
 
 

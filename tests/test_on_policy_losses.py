@@ -281,11 +281,11 @@ def test_dvrl_s_weights_follow_the_paper_s_formula():
 
 @pytest.mark.parametrize("burn_in", [0, 3])
 def test_dvrl_trains_on_the_particles_that_acting_had(burn_in):
-    model, rollout = collected(DVRL, truncate=False, bound_coef=0.3, burn_in=burn_in)
+    model, rollout = collected(DVRL, truncate=False, bound_coef=0.3, balance_losses=False, burn_in=burn_in)
     list(th.no_grad()(model._batches)(rollout))
     model.collect_rollouts(model.env, model._init_callback(None), model.rollout_buffer, 4)
     rollout = map_leaves(th.as_tensor, model.rollout_buffer.stack())
-    ((window, returns),) = th.no_grad()(model._batches)(rollout)
+    ((window, returns, _),) = th.no_grad()(model._batches)(rollout)
     unrolled, policy, terms = model._unroll(window)[-4:], model.policy, []
     assert len(window.rewards) == 4 + burn_in and returns.flatten().tolist() == [3, 1 + 2 / 2 + 3 / 4, 2 + 3 / 2, 3]
     for time, particles in enumerate(unrolled):

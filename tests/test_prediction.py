@@ -8,12 +8,23 @@ from gymnasium import spaces
 from pytest import approx
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from helpers import BOX, IMAGE, Chain, Counter, Sampled, small, with_memory
+from helpers import (
+    BOX,
+    IMAGE,
+    Chain,
+    Counter,
+    Sampled,
+    beliefs_of,
+    collected,
+    small,
+    window,
+    with_memory,
+    without_noise,
+)
 from sb3_options import DRQN, SVQN
 from sb3_options.analysis.belief_report import foresee
 from sb3_options.svqn.dropout import drop_frames, droppable_keys
 from test_formats import VERSION_1
-from test_recurrent_update import beliefs_of, collected, window, without_noise
 
 
 def test_the_prediction_loss_equals_a_plain_loop():
@@ -24,6 +35,7 @@ def test_the_prediction_loss_equals_a_plain_loop():
     places, words = batch.observations["place"][:4, 0], th.eye(3)[batch.observations["word"][1:4, 0]]
     # The episode's last three steps pay 5, 6 and 7, and the window's fourth is padding.
     outcomes = th.cat([places.diff(dim=0), th.tensor([[5.0], [6.0], [7.0]])], dim=1)
+    policy.predictor.scale.update(outcomes)
     hidden = policy.predictor.trunk(th.cat([transitions.features[:3], th.eye(3)[batch.actions[:3, 0, 0]]], dim=1))
     errors = (policy.predictor.numbers(hidden) - (outcomes - outcomes.mean(0)) / outcomes.std(0, correction=0)).square()
     of_words = (policy.predictor.decoders[0](hidden) - words).square().mean() / words.var(0, correction=0).mean()
@@ -89,7 +101,7 @@ def test_windows_can_be_whole_episodes_and_grow_with_them(tmp_path):
     batch = model.replay_buffer.sample(20)
     assert batch.mask.shape == (8, 20) and (batch.mask.sum(0) == 5).all() and not batch.observations[0, :, 1].any()
     env.length = 20
-    model.learn(20, reset_num_timesteps=False).save(tmp_path / "model")
+    model.learn(40, reset_num_timesteps=False).save(tmp_path / "model")
     assert model.learn(4, reset_num_timesteps=False).replay_buffer.sample(50).mask.sum(0).max() == 20
     model.sequence_length = 2
     assert model.learn(4).replay_buffer.sample(50).observations[0, :, 1].any()
@@ -123,9 +135,9 @@ def test_the_categorical_critic_learns_known_values_from_windows():
     assert values.mean(0).flatten().tolist() == approx([40, 20, 40, 20], abs=3)
 
 
-@pytest.mark.parametrize(("critic_type", "share"), [("categorical", 0.5), ("scalar", 0.25)])
-def test_only_the_categorical_learner_favours_new_windows(critic_type, share):
-    model = collected(env=Counter(action_space=BOX), steps=400, policy_kwargs={"critic_type": critic_type})
+@pytest.mark.parametrize(("action_space", "share"), [(BOX, 0.5), (None, 0.25)])
+def test_new_windows_are_favoured_for_box_actions(action_space, share):
+    model = collected(env=Counter(action_space=action_space), steps=400)
     model.replay_buffer.rewards[:400, 0] = np.arange(400) >= 300
     assert float(model._prepare_update(10_000)[0].rewards[0].mean()) == approx(share, abs=0.03)
 
@@ -133,13 +145,13 @@ def test_only_the_categorical_learner_favours_new_windows(critic_type, share):
 def test_actions_are_not_drowned_in_a_wide_belief():
     policy = SVQN("MlpPolicy", "Pendulum-v1").policy
     for critic in (policy.critic, policy.critic_target):
-        assert critic.gains.tolist() == [1.0] * 96 + [5.0]
+        assert critic.gains.tolist() == [1.0] * (64 + 32 + 2 * 3) + [5.0]
 
 
 def test_a_normalised_critic_does_not_push_all_beliefs_one_way():
     """It cannot see a shift that all rows share, so the gradient must not ask for one."""
     model = collected(env=Sampled(BOX, BOX), steps=40)
-    model._survey_if_due()
+    model.policy.controller.largest_return.fill_(30.0)
     batch = model._perceive(model.replay_buffer.sample(8))
     (gradient,) = th.autograd.grad(model._objectives[0](batch).value, batch.features)
     assert gradient.sum(0).abs().max() < 1e-4 * gradient.abs().sum(0).max()
@@ -172,7 +184,9 @@ def test_core_rate_scales_the_core_s_steps_alone():
     assert (slow_core, same) == approx((core / 4, other), rel=1e-2) and core > 0
 
 
-def test_unbalanced_losses_select_the_scalar_critic():
-    assert small(SVQN, Counter(action_space=BOX), balance_losses=False).policy.critic_type == "scalar"
+def test_no_other_argument_selects_the_scalar_critic():
+    for given in ({"balance_losses": False}, {"policy_kwargs": {"layer_norm": False}}):
+        with pytest.raises(ValueError, match="critic_type='scalar'"):
+            small(SVQN, Counter(action_space=BOX), **given)
     with pytest.raises(ValueError, match="needs critic_type='scalar'"):
         small(SVQN, Counter(action_space=BOX)).balance_losses = False

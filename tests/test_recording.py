@@ -65,7 +65,8 @@ def test_a_replayed_run_learns_what_a_plain_one_does(case):
     model = both_ways(lambda model: model.learn(60, log_interval=None), algorithm, make_env, **settings)
     assert model._runner._updating.is_replaying and model._runner._acting.is_replaying
     steps = {float(state["step"]) for state in model.policy.optimizer.state.values()}
-    assert steps == ({10, 5} if getattr(model.policy, "critic_type", None) == "categorical" else {10})
+    # The skills and the task share the updates where no reward is an event.
+    assert steps == ({3, 7} if case == "vmoc-masks" else {10, 5} if isinstance(model.action_space, spaces.Box) else {10})
 
 
 def swap_memory(model):

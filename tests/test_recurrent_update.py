@@ -11,32 +11,10 @@ from pytest import approx
 from stable_baselines3.common.noise import NormalActionNoise
 from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
 
-from helpers import BOX, IMAGE, Counter, Sampled, randomize, small
+from helpers import BOX, IMAGE, Counter, Sampled, beliefs_of, collected, small, window, without_noise
 from sb3_options import DRQN, SVQN
+from sb3_options.learner.objective import total
 from sb3_options.networks.gru import unroll_gru
-
-
-def collected(algorithm=SVQN, env=None, steps=12, **kwargs):
-    """A model with random weights that has played without learning."""
-    model = small(algorithm, env or Counter(6), learning_starts=999, train_freq=1, **kwargs)
-    randomize(model.policy, 0.2)
-    return model.learn(steps)
-
-
-def window(model, row):
-    return model.replay_buffer.windows(np.array([row]), np.array([0]))
-
-
-def beliefs_of(model, batch):
-    """What the policy would act on: (time, windows, size)."""
-    policy = model.policy
-    features = policy.encoder(batch.observations.flatten(0, 1)).unflatten(0, batch.observations.shape[:2])
-    return policy.belief.for_acting(policy.belief.observe(features, batch.previous_actions, batch.states)[0])
-
-
-def without_noise(model):
-    model.policy.belief.draws_samples = False
-    return model
 
 
 def test_the_written_out_gru_matches_torch_s():
@@ -90,6 +68,27 @@ def test_the_td_loss_equals_a_plain_loop(algorithm, truncate):
     assert metrics["critic_loss"].item() == approx(th.cat(errors).square().mean().item() / 100, rel=1e-4)
 
 
+@pytest.mark.parametrize("algorithm", [SVQN, DRQN])
+@pytest.mark.parametrize("truncate", [False, True])
+def test_the_default_target_takes_in_later_errors_as_far_as_the_policy_agrees(algorithm, truncate):
+    temperature = 0.7 if algorithm is SVQN else 0.0
+    model = collected(algorithm, Counter(3, truncate), gamma=0.5, ent_coef=temperature)
+    policy, batch = model.policy, window(model, 0)
+    beliefs = beliefs_of(model, batch)
+    online, target = (10 * critic(beliefs[:, 0]).detach().double() for critic in (policy.critic, policy.critic_target))
+    probs, lowest = (online.mean(0) / max(temperature, 1e-9)).softmax(-1), target.amin(0)
+    # The second action is the policy's best and the third its worst, at which a greedy policy cuts the trace.
+    actions = batch.actions[:, 0, 0]
+    actions[1], actions[2] = probs[1].argmax(), online.mean(0)[2].argmin()
+    values = (probs * (lowest - temperature * (3 * probs).clamp(min=1e-99).log())).sum(-1)
+    errors = [time + 1 + 0.5 * values[time + 1] * (time < 2 or truncate) - lowest[time, actions[time]] for time in range(3)]
+    second, third = (0.5 * 0.9 * probs[time, actions[time]] for time in (1, 2))
+    sums = [errors[0] + second * errors[1] + second * third * errors[2], errors[1] + third * errors[2], errors[2]]
+    misses = [online[:, time, actions[time]] - lowest[time, actions[time]] - sums[time] for time in range(3)]
+    metrics = model._objectives[0](without_noise(model)._perceive(batch)).metrics
+    assert metrics["critic_loss"].item() == approx(th.cat(misses).square().mean().item() / 100, rel=1e-4)
+
+
 def test_the_actor_and_critic_losses_equal_a_plain_calculation(monkeypatch):
     monkeypatch.setattr(th, "randn_like", th.ones_like)
     model = collected(
@@ -107,7 +106,7 @@ def test_the_actor_and_critic_losses_equal_a_plain_calculation(monkeypatch):
     targets = [t + 0.5 * (q(policy.critic_target, t, actions[t]).min() + bonus[t]) for t in (1, 2)]
     errors = th.cat([q(policy.critic, t, batch.actions[t]) - targets[t] for t in (0, 1)])
     objective = sum(q(policy.critic, t, actions[t]).min() + bonus[t] for t in (0, 1)) / 2
-    metrics = model._objectives[0](without_noise(model)._perceive(batch)).metrics
+    metrics = total(objective(without_noise(model)._perceive(batch)) for objective in model._objectives[:2]).metrics
     assert metrics["critic_loss"].item() == approx(errors.square().mean().item() / 100, rel=1e-3)
     assert metrics["actor_loss"].item() == approx(-objective.item() / 10, rel=1e-3)
     metrics["actor_loss"].backward()
@@ -150,10 +149,10 @@ def test_the_paper_s_settings_weigh_each_summed_kl_by_one():
 
 def test_the_total_weighs_the_terms_as_documented():
     model = collected(kl_coef=0.3, reconstruction_coef=2.0, ent_coef=1.0, balance_losses=False)
-    total, terms = model._losses(window(model, 0), False)
+    loss, terms = model._losses(window(model, 0), False)
     expected = terms["critic_loss"] * model.policy.controller.value_unit() ** 2 + 0.3 * (terms["kl"] + terms["prior_kl"])
     expected += 3 * (terms["prediction_loss"] + terms["reward_prediction_loss"])
-    assert total.item() == approx((expected + 2 * (terms["reconstruction_loss"] + terms["prior_reconstruction_loss"])).item())
+    assert loss.item() == approx((expected + 2 * (terms["reconstruction_loss"] + terms["prior_reconstruction_loss"])).item())
 
 
 @pytest.mark.parametrize("action_space", [None, BOX])
@@ -163,8 +162,8 @@ def test_padding_does_not_change_the_loss(action_space, monkeypatch):
     for length in (8, 64):
         model = copy.deepcopy(original)
         model.sequence_length = length
-        total, metrics = model._losses(window(model, 1), True)
-        results.append([total.item(), *(value.item() for value in metrics.values())])
+        loss, metrics = model._losses(window(model, 1), True)
+        results.append([loss.item(), *(value.item() for value in metrics.values())])
     assert results[0] == approx(results[1], rel=1e-4)
 
 

@@ -173,7 +173,7 @@ def test_the_nature_cnn_learns_the_same_in_its_quicker_layout_which_no_custom_ex
 @pytest.mark.parametrize("net_arch", [[], [5, 6], {"pi": [5], "qf": []}])
 def test_net_arch_takes_sb3_s_forms(algorithm, net_arch):
     policy = small(algorithm, Counter(action_space=BOX), policy_kwargs={"net_arch": net_arch}).learn(28).policy
-    layers = (policy.action_critic if algorithm is VMOC else policy.critic).hidden
+    layers = policy.critic.hidden
     widths = [layer.weight.shape[1] for layer in layers]
     assert widths == (net_arch["qf"] if isinstance(net_arch, dict) else net_arch)
 
@@ -239,7 +239,9 @@ def test_any_number_of_options_trains(n_options, action_space, agent, paper):
     [(DSQN, 0, False), (DRQN, 16, False), (ADRQN, 16, True), (RecurrentSAC, 16, True)],
 )
 def test_each_baseline_has_its_own_parts(algorithm, state_size, sees_action, tmp_path):
-    small(algorithm, Counter(action_space=BOX if algorithm is RecurrentSAC else None)).learn(40).save(tmp_path / "model")
+    small(
+        algorithm, Counter(action_space=BOX if algorithm is RecurrentSAC else None), policy_kwargs={"use_changes": False}
+    ).learn(40).save(tmp_path / "model")
     model, observation = algorithm.load(tmp_path / "model"), np.ones(2, np.float32)
     memory, action = model.policy.initial_state(1)
     assert memory.shape == (1, state_size) and not hasattr(model.policy, "model")

@@ -95,7 +95,7 @@ def test_a_skill_s_return_spans_up_to_three_of_its_own_steps_and_one_of_another_
     buffer.options[:36, 0] = [0] * 20 + [1] * 4 + [2] * 12
     # Each observation shows its row, and the episode ends after row 29.
     buffer.observations[:36, 0, 0] = np.arange(36)
-    samples = model._skill_training._skill_steps(4000)
+    samples = model._skill_training.skill_steps(buffer, None, 4000)
     rows, options = samples.steps.observations[:, 0].long(), samples.steps.options
     own = {1: {20: 3, 21: 3, 22: 2}, 2: {24: 3, 25: 3, 26: 3, 27: 3, 28: 2, 30: 3, 31: 3, 32: 3, 33: 3, 34: 2}}
     lengths = [own[option].get(row, 1) for row, option in zip(rows.tolist(), options.tolist(), strict=True)]
@@ -114,16 +114,6 @@ def test_the_slower_a_feature_is_the_less_the_skills_see_of_it(step, factor):
     changes = changes * th.tensor([1.0, step, 1.0])
     axes = shrinking_axes(slow_directions(states, changes), states, changes)
     assert th.allclose(th.eye(3) - axes @ axes.T, th.diag(th.tensor([1.0, factor, 1.0])), atol=0.02)
-
-
-def test_a_skill_s_deterministic_actions_come_from_its_averaged_weights():
-    model = with_skills(Corridor(goal=99)).learn_options(60)
-    skills, before = model.policy.skills, behaviour(model)
-    assert skills.average.count > 0
-    randomize(skills.learner.actor)
-    assert np.array_equal(behaviour(model), before)
-    skills.average.count.zero_()
-    assert not np.allclose(behaviour(model)[1:], before[1:])
 
 
 @pytest.mark.parametrize("discrete", [False, True])
@@ -257,12 +247,12 @@ def test_a_trained_model_is_an_option_with_its_own_normalisation(tmp_path):
         (lambda: with_skills(Counter(), fixed_options=[small(SVQN, Counter())]), "has memory"),
         (lambda: with_skills(Counter(), fixed_options=[small(VMOC, Masked())]), r"acts in Discrete\(4\)"),
         (lambda: with_skills(Counter(), fixed_options=[lambda _: 3]).predict(np.zeros(2), option=4), "returned 3"),
-        (lambda: with_skills(Counter(), fixed_options=[print], mi_coef=0), "needs option_type='skills'"),
+        (lambda: with_skills(Counter(), {"option_type": "territories"}, fixed_options=[print]), "needs option_type='skills'"),
         (lambda: with_skills(Counter(), {"option_type": "skills"}, mi_coef=0), "mi_coef has no effect"),
         (lambda: setattr(with_skills(Counter()), "switch_cost", 1.0), "switch_cost has no effect"),
         (lambda: with_skills(Counter(), {"option_keys": ["a"]}), "needs a Dict"),
         (lambda: with_skills(Sampled(spaces.Dict(body=BOX)), {"option_keys": ["bod"]}), "Did you mean 'body'"),
-        (lambda: with_skills(Counter(), target_duration=4).learn_options(9), "needs skills"),
+        (lambda: with_territories(Counter()).learn_options(9), "needs skills"),
         (lambda: with_territories(Counter(), freeze_options=[1]), "share their weights"),
         (lambda: gym.make("SparseAnt-v0", goal=3), "a pair"),
     ],

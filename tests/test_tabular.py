@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import logsumexp
 
-from helpers import small
-from sb3_options import VMOC
+from helpers import with_territories
 from sb3_options.vmoc import soft_option_policy_iteration
 
 
@@ -73,8 +72,8 @@ def test_the_neural_values_come_within_five_percent_of_the_exact_ones():
     transitions, rewards = random_mdp(1, 4, 3)
     objective = {"n_options": 3, "gamma": 0.8, "ent_coef": 0.2, "option_ent_coef": 0.3, "switch_cost": 0.4}
     training = {"learning_starts": 6000, "buffer_size": 9000, "batch_size": 256, "tau": 0.1, "train_freq": 2}
-    model = small(
-        VMOC, Tabular(transitions, rewards), mi_coef=0, learning_rate=lambda left: 0.02 * left, **objective, **training
+    model = with_territories(
+        Tabular(transitions, rewards), mi_coef=0, n_steps=1, learning_rate=lambda left: 0.02 * left, **objective, **training
     )
     exact = soft_option_policy_iteration(transitions, rewards, **objective).option_values
     np.testing.assert_allclose(model.learn(7400).option_values(np.arange(4)), exact, rtol=0.05)

@@ -14,8 +14,7 @@ from helpers import BOX, Counter, randomize, with_territories
 from sb3_options.learner.perception import perceive_steps
 from sb3_options.replay.views import OptionSamples
 from sb3_options.vmoc import MlpOptionPolicy
-from sb3_options.vmoc.backups import OptionValueBackup
-from sb3_options.vmoc.objective import Coefficients
+from sb3_options.vmoc.backup import OptionValueBackup
 from sb3_options.vmoc.paper import OBJECTIVES
 
 LOG2 = math.log(2)
@@ -44,7 +43,7 @@ def update(done=0.0, mi_coef=0.0, switch_cost=0.4, mi_form="information", option
     )
     for parameter in policy.parameters():
         parameter.data.zero_()
-    for name, table in (("option_critic", OPTION_VALUES), ("action_critic", ACTION_VALUES)):
+    for name, table in (("option_critic", OPTION_VALUES), ("critic", ACTION_VALUES)):
         set_table(getattr(policy, name), table)
         set_table(getattr(policy, f"{name}_target"), 2 * np.array(table))
     rows = [[0], [[1]], [1], [[done]], [[1.0]], [[0.9]], [0], [-1]]
@@ -65,7 +64,7 @@ def squared_error(values, targets):
 
 
 @pytest.mark.parametrize("done", [0.0, 1.0])
-def test_the_action_critic_regresses_on_the_target_option_values(done):
+def test_the_critic_regresses_on_the_target_option_values(done):
     # The target's twins average 6.5 and 14.5 in state 1. A uniform choice switches half the time and has one bit.
     target = 1 + (1 - done) * 0.9 * (10.5 - 0.4 / 2 + 0.1 * LOG2)
     assert critic_loss(done=done) == approx(squared_error([5, 8], target), rel=1e-5)
@@ -134,22 +133,22 @@ def test_the_option_policy_moves_toward_the_better_option():
 
 @pytest.mark.parametrize("size", [6, 5])
 def test_a_continuous_action_s_soft_value_is_a_twin_s_plus_the_entropy_bonus(size):
-    model = with_territories(Counter(action_space=BOX), learning_starts=99, policy_kwargs=SCALAR).learn(20)
+    model = with_territories(Counter(action_space=BOX), ent_coef=0.3, learning_starts=99, policy_kwargs=SCALAR).learn(20)
     policy, batch, rows = model.policy, model._perceive(model.replay_buffer.sample(size)), th.arange(size)
     randomize(policy, 0.1)
     options = rows % 4
-    actions = model._objectives[-1].draw_actions(batch, options, Coefficients(tensor(0.03), None, None, None))
+    actions = model._objectives[-1].draw_actions(batch, options)
     mean, log_std = policy.controller.action_outputs(batch.features)[rows, options].chunk(2, dim=-1)
     bonus = -0.03 * TransformedDistribution(Normal(mean, log_std.exp()), TanhTransform()).log_prob(actions.draw.actions).sum(
         -1
     )
-    first, second = policy.action_critic(th.cat([batch.features, actions.draw.actions], dim=1))[:, rows, 0, options]
+    first, second = policy.critic(th.cat([batch.features, actions.draw.actions], dim=1))[:, rows, 0, options]
     assert th.allclose(actions.lowest_soft_values, th.minimum(first, second) + bonus, atol=1e-4)
     # The twins take turns at the rows of a batch that they can share, so the recent ones at its end meet both.
     climbed = th.where(rows % 2 == 0, first, second) if size == 6 else (first + second) / 2
     assert th.allclose(actions.soft_values, climbed + bonus, atol=1e-4) and not th.allclose(first, second, atol=1e-3)
     actions.soft_values.sum().backward()
-    assert all(parameter.grad is None for parameter in policy.action_critic.parameters())
+    assert all(parameter.grad is None for parameter in policy.critic.parameters())
 
 
 @pytest.mark.parametrize(("switch_rate", "direction"), [(0.5, 1), (0.05, -1)])

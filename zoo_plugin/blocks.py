@@ -12,7 +12,7 @@ from zoo_plugin import tuning
 from zoo_plugin.lenient_yaml import to_number
 
 
-def _evaluated(name: str, value: Any) -> Any:
+def evaluated(name: str, value: Any) -> Any:
     """What the zoo will make of a value. It evaluates a text as Python, in its experiment manager's namespace."""
     try:
         return eval(value, dict(vars(exp_manager))) if isinstance(value, str) else value
@@ -21,7 +21,7 @@ def _evaluated(name: str, value: Any) -> Any:
 
 
 def _keywords(name: str, value: Any) -> Any:
-    if not isinstance(_evaluated(name, value), dict):
+    if not isinstance(evaluated(name, value), dict):
         raise checks.refuse(name, value, 'a mapping, or Python such as "dict(key=1)"')
     return value
 
@@ -73,7 +73,7 @@ def _policy(name: str, value: Any) -> Any:
 
 
 def _expression(name: str, value: Any) -> Any:
-    _evaluated(name, value)
+    evaluated(name, value)
     return value
 
 

@@ -1,4 +1,4 @@
-"""A block's ``demonstrations``: a Minari dataset's id, or the path of a replay buffer that one of SB3's algorithms saved."""
+"""``demonstrations`` in YAML: a Minari dataset's id, or the path of a replay buffer that SB3 saved, which is a pickle."""
 
 from pathlib import Path
 from typing import Any

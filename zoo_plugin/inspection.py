@@ -12,7 +12,7 @@ from stable_baselines3.common.utils import set_random_seed
 
 from sb3_options import evaluate_policy
 from sb3_options.analysis import belief, belief_figures, option_figures, option_report, paths
-from sb3_options.common.forcing import AlgorithmWithOptions
+from sb3_options.common.forcing import PolicyWithOptions
 from sb3_options.envs.four_rooms import FourRoomsEnv
 from sb3_options.support import checks
 from zoo_plugin.registration import ALGORITHMS
@@ -43,7 +43,7 @@ def _visibility(run: SavedModel, model: BaseAlgorithm, args: argparse.Namespace,
     print(f"Wrote {output / 'visibility.png'} and {output / 'visibility.csv'}")
 
 
-def _options(run: SavedModel, model: AlgorithmWithOptions, args: argparse.Namespace, output: Path) -> None:
+def _options(run: SavedModel, model: Any, args: argparse.Namespace, output: Path) -> None:
     with closing(run.make_env(args.seed, None, **({"render_mode": "rgb_array"} if args.clip else {}))) as env:
         frame_rate = env.get_attr("metadata")[0].get("render_fps", 20)
         followed = paths.follow_options(model, env, args.entries, args.episodes, args.seed, args.clip)
@@ -64,7 +64,7 @@ def _options(run: SavedModel, model: AlgorithmWithOptions, args: argparse.Namesp
 
 
 def _unused_flags(algo: str) -> tuple[str, ...]:
-    if issubclass(ALGORITHMS.get(algo, object), AlgorithmWithOptions):
+    if algo in ALGORITHMS and issubclass(ALGORITHMS[algo].policy_aliases["MlpPolicy"], PolicyWithOptions):
         return "steps", "probabilities"
     return ("clip", "entries") if algo in ALGORITHMS else ("clip", "entries", "steps")
 
@@ -84,7 +84,7 @@ def inspect(args: argparse.Namespace) -> None:
     output = args.output or run.folder / "inspect"
     output.mkdir(parents=True, exist_ok=True)
     set_random_seed(args.seed)
-    if isinstance(model, AlgorithmWithOptions):
+    if isinstance(model.policy, PolicyWithOptions):
         _options(run, model, args, output)
         return
     _belief(run, model, args, output)

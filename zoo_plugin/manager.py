@@ -144,6 +144,8 @@ def extend(algorithms: Container[str]) -> None:
         if manager.algo in algorithms:
             _fit_envs(manager, hyperparams, saved)
             _take_own_keys(manager, hyperparams)
+            if manager.is_resuming:
+                resuming.upgrade_block(manager, hyperparams, location)
         return hyperparams, saved
 
     def learn(original: Callable[..., None], manager: Any, model: Any) -> None:

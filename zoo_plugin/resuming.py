@@ -10,7 +10,8 @@ from sb3_options import ResumableCheckpoint
 from sb3_options.checkpoint import store
 from sb3_options.checkpoint.lock import FolderLock
 from sb3_options.support.files import atomic_write, check_version
-from zoo_plugin.blocks import entries
+from sb3_options.upgrade.checkpoints import inferred_policy_kwargs
+from zoo_plugin.blocks import entries, evaluated
 from zoo_plugin.config import FOLDER
 from zoo_plugin.run_settings import changed_keys, recorded_block, without_objects
 
@@ -155,6 +156,17 @@ def enter(manager: Any, location: Location, hyperparams: dict[str, Any], saved: 
     if manager.is_resuming and location.same_command and Path(manager.config).parent == FOLDER:
         _keep_first_block(manager, hyperparams, saved)
     hyperparams["callback"] = _with_path(hyperparams.get("callback"), location.checkpoint)
+
+
+def upgrade_block(manager: Any, hyperparams: dict[str, Any], location: Location) -> None:
+    """Write out what the release that began the run inferred from its block."""
+    assert location.checkpoint is not None
+    inferred, recorded = (
+        inferred_policy_kwargs(store.read(location.checkpoint)),
+        str(earlier_block(manager).get("policy_kwargs")),
+    )
+    if added := {name: value for name, value in inferred.items() if name not in recorded}:
+        hyperparams["policy_kwargs"] = added | (evaluated("policy_kwargs", hyperparams.get("policy_kwargs")) or {})
 
 
 def earlier_block(manager: Any) -> dict[str, Any]:

@@ -3,12 +3,14 @@
 Loading a model opens a pickle, and making a zoo run's env evaluates its settings. Both can run any code.
 """
 
+import functools
 import importlib
 from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import numpy as np
 import rl_zoo3
 import rl_zoo3.import_envs
 import yaml
@@ -17,10 +19,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_options.common.configured import read_model_data
+from sb3_options.common.saving import read_model_data
 from sb3_options.envs import FlickerObservation
+from sb3_options.support import normalizers
 from sb3_options.support.files import find_file
-from sb3_options.support.spaces import ObservationLayout, describe_space
+from sb3_options.support.spaces import ObservationLayout, describe_space, parts
 from zoo_plugin.atari import is_flickering
 from zoo_plugin.blocks import entries
 from zoo_plugin.config import read_record
@@ -79,9 +82,23 @@ class SavedModel:
             if is_flickering(self.env_id):
                 env_kwargs["flicker_probability"] = 0.0
             hyperparams["env_wrapper"] = _with_flicker(hyperparams.get("env_wrapper"), 1 - visibility)
-        return rl_zoo3.create_test_env(
+        env = rl_zoo3.create_test_env(
             self.env_id, stats_path=statistics, seed=seed, should_render=False, hyperparams=hyperparams, env_kwargs=env_kwargs
         )
+        return self._normalized(env)
+
+    def _normalized(self, env: VecEnv) -> VecEnv:
+        """With the statistics of any ``VecNormalize`` that the model was trained under."""
+        statistics = normalizers.known(self._statistics, str(self.model_path))
+        fits = all(
+            np.shape(mean) == getattr(parts(env.observation_space).get(key), "shape", None)
+            for key, (mean, *_) in statistics.items()
+        )
+        return normalizers.frozen_normalizer(env, statistics) if statistics and fits else env
+
+    @functools.cached_property
+    def _statistics(self) -> normalizers.Statistics | None:
+        return self.load_model("cpu").policy.vec_normalize_statistics
 
     def check_env(self, model: BaseAlgorithm, observations: bool = True) -> None:
         """Refuse an env whose actions, or whose observations, are not the model's."""
@@ -132,6 +149,10 @@ class SavedRun(SavedModel):
         # An env's arguments may be Python objects, which only this loader builds.
         arguments = yaml.load((self._records / "args.yml").read_bytes(), yaml.UnsafeLoader)
         return _EnvSettings(hyperparams, statistics, arguments["env_kwargs"] or hyperparams.get("env_kwargs", {}))
+
+    def _normalized(self, env: VecEnv) -> VecEnv:
+        """The zoo has put back the run's own ``VecNormalize``."""
+        return env
 
     def check_env(self, model: BaseAlgorithm, observations: bool = True) -> None:
         """The run's own records give its env, so there is nothing to refuse."""

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch as th
 
-from sb3_options.accelerate.graphs import is_capturing
 from sb3_options.accelerate.gradients import Gradients, Trainable, differentiate
+from sb3_options.accelerate.graphs import is_capturing
 
 
 def _with_own_code(function: Callable[..., Any]) -> Callable[..., Any]:

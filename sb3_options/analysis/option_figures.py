@@ -11,7 +11,6 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 
 from sb3_options.analysis.options import OptionReport
-from sb3_options.common.forcing import AlgorithmWithOptions
 from sb3_options.envs.four_rooms import MOVES, FourRoomsEnv
 
 #: The most steps that a timeline shows, so that short options stay visible.
@@ -91,7 +90,7 @@ def write_clip(report: OptionReport, path: Path, frames_per_second: float) -> No
     write_gif(report.frames, report.timelines[0], option_colors(len(report.usage)), path, frames_per_second)
 
 
-def draw_four_rooms(model: AlgorithmWithOptions, env: FourRoomsEnv, path: Path) -> None:
+def draw_four_rooms(model: Any, env: FourRoomsEnv, path: Path) -> None:
     """Each option's action in every cell. The cells in which an episode would start with it are coloured."""
     observations, (rows, columns) = np.arange(len(env.cells)), np.transpose(env.cells)
     chosen, colors = model.predict(observations, deterministic=True)[1][0], option_colors(model.policy.n_choices)

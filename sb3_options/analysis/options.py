@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_options.analysis.episodes import play_episode, single_env
-from sb3_options.common.forcing import AlgorithmWithOptions, PolicyWithOptions
+from sb3_options.common.forcing import PolicyWithOptions
 from sb3_options.support import checks
 
 #: An option counts as used if it holds this share of the steps.
@@ -80,9 +80,7 @@ def _random_options(durations: np.ndarray, usage: np.ndarray, generator: np.rand
         yield from repeat(int(generator.choice(len(usage), p=usage)), generator.choice(durations))
 
 
-def option_report(
-    model: AlgorithmWithOptions, env: GymEnv, *, n_episodes: int = 5, seed: int = 0, render: bool = False
-) -> OptionReport:
+def option_report(model: Any, env: GymEnv, *, n_episodes: int = 5, seed: int = 0, render: bool = False) -> OptionReport:
     """Play deterministic episodes with the agent's own options, with each one forced, and with random ones.
 
     Where a wrapper ends the episode at each lost life, as ``AtariWrapper`` does, an episode here is the whole game.
@@ -91,7 +89,7 @@ def option_report(
     :param n_episodes: The number of episodes of each kind. All kinds start from the same seeds.
     :param render: Keep the first episode's frames. The env must have ``render_mode="rgb_array"``.
     """
-    if not isinstance(model, AlgorithmWithOptions):
+    if not isinstance(getattr(model, "policy", None), PolicyWithOptions):
         raise ValueError(f"option_report needs a VMOC model or another with options, not {type(model).__name__}.")
     venv, policy = single_env(env, "option_report"), model.policy
     if render and venv.render_mode != "rgb_array":

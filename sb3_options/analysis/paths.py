@@ -13,7 +13,6 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_options.analysis.episodes import play_episode
 from sb3_options.analysis.option_figures import option_colors, write_gif
-from sb3_options.common.forcing import AlgorithmWithOptions
 from sb3_options.support.spaces import parts
 
 
@@ -32,7 +31,7 @@ def _entries(observation: Any) -> np.ndarray:
 
 
 def follow_options(
-    model: AlgorithmWithOptions, env: VecEnv, entries: Sequence[int] | None, n_episodes: int, seed: int, render: bool
+    model: Any, env: VecEnv, entries: Sequence[int] | None, n_episodes: int, seed: int, render: bool
 ) -> Iterator[OptionPath]:
     """Each option's paths, from the same starts.
 
@@ -77,7 +76,7 @@ def draw_paths(paths: list[OptionPath], labels: Sequence[str], path: Path) -> No
 
 
 def write_paths(
-    model: AlgorithmWithOptions, paths: Iterator[OptionPath], entries: Sequence[int] | None, folder: Path, frame_rate: float
+    model: Any, paths: Iterator[OptionPath], entries: Sequence[int] | None, folder: Path, frame_rate: float
 ) -> None:
     """Write ``paths.png``, ``paths.csv``, and ``option_<k>.gif`` for each path that has frames."""
     kept, colors = [], option_colors(model.policy.n_choices)

@@ -1,12 +1,7 @@
 """Each baseline is a recurrent algorithm with some choices fixed. It takes SVQN's arguments, but for its model's."""
 
-from typing import Annotated, Any, ClassVar
-
-from gymnasium import spaces
-
 from sb3_options.svqn.definition import Definition
 from sb3_options.svqn.recurrent import RecurrentAlgorithm
-
 
 _EPSILON_GREEDY = {"exploration_initial_eps": 1.0, "exploration_final_eps": 0.05}
 

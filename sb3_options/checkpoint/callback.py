@@ -18,10 +18,10 @@ from sb3_options.checkpoint.logs import Logs
 from sb3_options.checkpoint.signals import StopSignals
 from sb3_options.common.algorithm import Algorithm
 from sb3_options.support import checks
+from sb3_options.support.files import atomic_write
 from sb3_options.upgrade import FORMAT_VERSION
 from sb3_options.upgrade.checkpoints import upgrade_checkpoint
 from sb3_options.upgrade.weights import upgrade_parameters
-from sb3_options.support.files import atomic_write
 
 #: For people, who may want the model before the run ends. Resuming does not read it.
 _MODEL = "model.zip"

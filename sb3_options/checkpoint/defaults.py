@@ -5,8 +5,8 @@ from typing import Any
 
 from sb3_options.checkpoint.fingerprint import describe_setting
 from sb3_options.common import settings
-from sb3_options.common.off_policy import ReplayAlgorithm
 from sb3_options.common.algorithm import Algorithm
+from sb3_options.common.off_policy import ReplayAlgorithm
 from sb3_options.replay.ram_check import reserve
 
 

@@ -1,39 +1,37 @@
 """The base of all our algorithms: checked settings, a policy that carries a state for each env, and saving."""
 
-import inspect
 import copy
+import inspect
 import math
 from collections import deque
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
-from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.utils import get_device
-
-import numpy as np
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.save_util import load_from_zip_file
-from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
+from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch import Tensor
+
 from sb3_options.accelerate import Runner
 from sb3_options.common import saving, settings
 from sb3_options.common.env_output import FinalObservations, check_observation, protect_final_observations
 from sb3_options.common.evaluation import evaluated_envs
 from sb3_options.common.forcing import PolicyWithOptions
 from sb3_options.common.policy import State, StatefulPolicy
-from sb3_options.support import normalizers
+from sb3_options.support import checks, normalizers
+from sb3_options.support.files import PathOrFile, atomic_write, find_file
 from sb3_options.support.masks import has_masks, read_masks
+from sb3_options.support.spaces import check_spaces
+from sb3_options.support.wrappers import naming_wrappers
 from sb3_options.upgrade import FORMAT_VERSION
 from sb3_options.upgrade.models import loading_arguments
 from sb3_options.upgrade.weights import upgrade_parameters
-from sb3_options.support import checks
-from sb3_options.support.files import PathOrFile, atomic_write, check_version, find_file
-from sb3_options.support.spaces import check_spaces
-from sb3_options.support.wrappers import naming_wrappers
 
 #: Each gradient step's metrics, by their names.
 Metrics = dict[tuple[str, ...], list[Tensor]]
@@ -305,7 +303,9 @@ class Algorithm(BaseAlgorithm):
         if option is not None and not isinstance(self.policy, PolicyWithOptions):
             raise ValueError(f"{self.algorithm_name} has no options to force. Leave option out.")
         self.follow_normalizer()
-        return self.policy.predict(observation, state, episode_start, deterministic, action_masks, *[option] * (option is not None))
+        return self.policy.predict(
+            observation, state, episode_start, deterministic, action_masks, *[option] * (option is not None)
+        )
 
     def training_state(self) -> dict[str, Any]:
         """What a checkpoint has to hold besides the weights, the buffer and SB3's counters."""

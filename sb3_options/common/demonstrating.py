@@ -29,7 +29,10 @@ class _Steps:
             for key in episodes[0].observations
         }
         if any(episode.action_masks is not None for episode in episodes):
-            masks = [np.ones((len(one.rewards) + 1, n_actions), bool) if one.action_masks is None else one.action_masks for one in episodes]
+            masks = [
+                np.ones((len(one.rewards) + 1, n_actions), bool) if one.action_masks is None else one.action_masks
+                for one in episodes
+            ]
             self.frames[ILLEGAL_ACTIONS] = ~np.concatenate(masks)
         self.actions = np.concatenate([episode.actions for episode in episodes])
         self.rewards = np.concatenate([episode.rewards for episode in episodes])
@@ -42,7 +45,9 @@ class _Steps:
         self.terminated = self.dones & np.array([episode.terminated for episode in episodes])[numbers]
 
     def observations(self, frames: np.ndarray, policy: StatefulPolicy) -> Any:
-        return join({key: self.frames[f"observations/{key}"][frames] for key in policy.layout.shapes}, policy.observation_space)
+        return join(
+            {key: self.frames[f"observations/{key}"][frames] for key in policy.layout.shapes}, policy.observation_space
+        )
 
 
 @th.no_grad()
@@ -109,7 +114,10 @@ def _add_at_once(buffer: EpisodeBuffer, steps: _Steps, places: np.ndarray, befor
         **buffer.state_entries(before, after, episode_steps > 0),
     }
     ends = np.argwhere(np.vstack([dones[:-1], np.ones_like(dones[0])])).tolist()
-    finals = {(row, env): {name: np.array(values[frames[row, env] + 1]) for name, values in steps.frames.items()} for row, env in ends}
+    finals = {
+        (row, env): {name: np.array(values[frames[row, env] + 1]) for name, values in steps.frames.items()}
+        for row, env in ends
+    }
     buffer.add_episodes(columns, finals)
 
 
@@ -125,7 +133,10 @@ def _add_row_by_row(
         buffer.add(
             *(steps.observations(side, policy) for side in frames),
             *(column[own] for column in (steps.actions, steps.rewards, steps.dones)),
-            [info | {"TimeLimit.truncated": cut} for info, cut in zip(infos, (steps.dones > steps.terminated)[own], strict=True)],
+            [
+                info | {"TimeLimit.truncated": cut}
+                for info, cut in zip(infos, (steps.dones > steps.terminated)[own], strict=True)
+            ],
             state=tuple(part[row] for part in before),
             next_state=tuple(part[row] for part in after),
             action_masks=masks[0],

@@ -25,7 +25,7 @@ def _refuse(bad: np.ndarray, values: np.ndarray, what: str, step: int) -> None:
 def check_observation(layout: ObservationLayout, observation: Any, step: int) -> None:
     """Refuse NaN, infinity, and a discrete value that its space does not hold."""
     for key, values in layout.batch(observation)[0].items():
-        if key not in layout.images or values.dtype.kind == "f":
+        if not layout.is_image(key) or values.dtype.kind == "f":
             what = f"in '{key}'" if values.dtype.kind == "f" else f"in '{key}', outside its space,"
             _refuse(outside(layout.parts[key], values), values, what, step)
 
@@ -59,7 +59,9 @@ class FinalObservations:
     def __init__(self, layout: ObservationLayout, env: VecEnv) -> None:
         self._layout = layout
         #: For each array that may be overwritten out of our reach, how often it has looked so, until it once does not.
-        self._suspects = {key: 0 for key, shape in layout.shapes.items() if shape and not isinstance(env.unwrapped, DummyVecEnv)}
+        self._suspects = {
+            key: 0 for key, shape in layout.shapes.items() if shape and not isinstance(env.unwrapped, DummyVecEnv)
+        }
 
     def __call__(
         self, before: Any, after: Any, dones: np.ndarray, infos: list[dict[str, Any]], normalizer: VecNormalize | None = None

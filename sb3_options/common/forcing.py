@@ -41,5 +41,3 @@ class PolicyWithOptions(StatefulPolicy):
         if options.dtype.kind not in "iu" or np.any((options < lowest) | (options >= self.n_choices)):
             raise checks.refuse(name, value, f"made of integers from {lowest} to {self.n_choices - 1}")
         return options.astype(np.int64)
-
-

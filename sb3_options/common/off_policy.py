@@ -5,13 +5,6 @@ from abc import abstractmethod
 from collections import defaultdict
 from typing import Any, ClassVar, TypeVar
 
-from stable_baselines3.common.type_aliases import GymEnv, TrainFrequencyUnit
-from stable_baselines3.her import HerReplayBuffer
-from torch import Tensor
-
-from sb3_options.accelerate import accelerate
-from sb3_options.common import settings
-from sb3_options.common.algorithm import Metrics
 import numpy as np
 import torch as th
 from gymnasium import spaces
@@ -19,27 +12,31 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, TrainFrequencyUnit
 from stable_baselines3.common.utils import FloatSchedule, update_learning_rate
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
-from sb3_options.common.algorithm import Algorithm
+from stable_baselines3.her import HerReplayBuffer
+from torch import Tensor
+
+from sb3_options.accelerate import accelerate
+from sb3_options.common import settings
+from sb3_options.common.algorithm import Algorithm, Metrics
+from sb3_options.common.demonstrating import file_episodes
 from sb3_options.common.env_output import check_observation, check_rewards, own_copy
 from sb3_options.learner import replay_statistics
 from sb3_options.learner.assembly import learn_from
-from sb3_options.replay.ram_check import keep_temporaries_on_heap, reserve
-from sb3_options.replay.returns import paid_for_ever
-from sb3_options.replay.views import DistinctSteps
-from sb3_options.support.masks import read_masks
-from sb3_options.support.spaces import ObservationLayout
-from sb3_options.common.demonstrating import file_episodes
-from sb3_options.learner.objective import Objective, Transitions, total
+from sb3_options.learner.objective import Objective, Transitions
 from sb3_options.replay import hindsight
 from sb3_options.replay.demonstrations import read_episodes
 from sb3_options.replay.files import load_buffer, save_buffer
+from sb3_options.replay.ram_check import keep_temporaries_on_heap, reserve
+from sb3_options.replay.returns import paid_for_ever
 from sb3_options.replay.ring import EpisodeBuffer
+from sb3_options.replay.views import DistinctSteps
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile
-from sb3_options.support.spaces import choice_sizes
+from sb3_options.support.masks import read_masks
+from sb3_options.support.spaces import ObservationLayout, choice_sizes
 
 #: The settings that decide what a replay buffer stores, rather than how it is read.
 _STORAGE_SETTINGS = ("buffer_size", "replay_buffer_class", "replay_buffer_kwargs", "store_states")
@@ -357,7 +354,9 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         rollout = super().collect_rollouts(env, callback, *args, **kwargs)
         if not rollout.continue_training:
             # SB3 drops the step at which a callback stops the run, though the env has taken it.
-            *step, dones, infos = (callback.locals[name] for name in ("buffer_actions", "new_obs", "rewards", "dones", "infos"))
+            *step, dones, infos = (
+                callback.locals[name] for name in ("buffer_actions", "new_obs", "rewards", "dones", "infos")
+            )
             self._update_info_buffer(infos, dones)
             self._store_transition(self.replay_buffer, *step, dones, infos)  # type: ignore[call-arg]
             self._episode_num += int(dones.sum())

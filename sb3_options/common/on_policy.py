@@ -20,14 +20,13 @@ from sb3_options.common import settings
 from sb3_options.common.algorithm import Algorithm, Metrics
 from sb3_options.common.env_output import check_observation, check_rewards, own_copy
 from sb3_options.common.forcing import PolicyWithOptions
-from sb3_options.support.spaces import parts
 from sb3_options.common.policy import StatefulPolicy, TensorState
 from sb3_options.learner.objective import Loss
 from sb3_options.replay.rollouts import Rollout, RolloutBuffer, as_rows
 from sb3_options.support import checks
 from sb3_options.support.masks import read_masks
 from sb3_options.support.nesting import map_leaves
-from sb3_options.support.spaces import TensorObservation, join, map_parts
+from sb3_options.support.spaces import TensorObservation, join, parts
 
 #: Observation statistics take in this many steps at a time, or at first half of all so far.
 _STATISTICS_STEPS = 1000
@@ -106,9 +105,7 @@ class RolloutAlgorithm(Algorithm, OnPolicyAlgorithm):
         policy: str | type[RolloutPolicy],
         env: GymEnv | str,
         learning_rate: settings.LearningRate = 3e-4,
-        n_steps: #: Observation statistics take in this many steps at a time, or at first half of all so far.
-_STATISTICS_STEPS = 1000
-RolloutLength = 2048,
+        n_steps: RolloutLength = 2048,
         *,
         gamma: settings.Fraction = 0.99,
         ent_coef: settings.Weight = 0.0,

@@ -15,19 +15,19 @@ from stable_baselines3.common.utils import get_device
 from torch import Tensor, nn
 
 from sb3_options.learner.averaging import AveragedWeights
-from sb3_options.replay.views import DistinctSteps
-from sb3_options.support.normalizers import Statistics
-from sb3_options.upgrade import FORMAT_VERSION, arguments, pickles
-from sb3_options.upgrade.weights import upgrade_weights
 from sb3_options.learner.upkeep import Upkeep, make_optimizer
 from sb3_options.networks.beliefs import Belief
 from sb3_options.networks.controllers import Controller, Layers
 from sb3_options.networks.encoder import Encoder, choose_extractor
 from sb3_options.networks.heads import make_head
+from sb3_options.replay.views import DistinctSteps
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile, atomic_write, check_version, find_file
 from sb3_options.support.masks import ambient_masks, check_masks
+from sb3_options.support.normalizers import Statistics
 from sb3_options.support.spaces import ObservationLayout, TensorObservation, check_spaces, join, parts, subspace
+from sb3_options.upgrade import FORMAT_VERSION, arguments, pickles
+from sb3_options.upgrade.weights import upgrade_weights
 
 State = tuple[np.ndarray, ...]
 TensorState = tuple[Tensor, ...]
@@ -160,7 +160,11 @@ class StatefulPolicy(BasePolicy):
     def _make_average(self) -> AveragedWeights | None:
         paths = [f"controller.{name}" for name in self.controller.acting_networks()]
         of_belief = [] if self.belief is None else [f"belief.{name}" for name in self.belief.acting_networks()]
-        return AveragedWeights(self, [*paths, "encoder.preprocessor", "encoder.features_extractor", *of_belief]) if paths else None
+        return (
+            AveragedWeights(self, [*paths, "encoder.preprocessor", "encoder.features_extractor", *of_belief])
+            if paths
+            else None
+        )
 
     def averaged(self: SelfPolicy) -> SelfPolicy:
         """A view of this policy that acts on its averaged weights, if it has any."""

@@ -4,11 +4,9 @@ import json
 import zipfile
 from typing import Any
 
-from stable_baselines3.common.save_util import load_from_zip_file
-
 from sb3_options.common import settings
 from sb3_options.support.files import check_version
-from sb3_options.upgrade import FORMAT_VERSION, arguments, pickles
+from sb3_options.upgrade import FORMAT_VERSION
 
 
 def read_model_data(source: Any) -> dict[str, Any]:

@@ -80,7 +80,9 @@ class AveragedWeights(nn.Module):
     def check(self) -> None:
         """Start again from the latest weights if anything but training has changed them."""
         pairs = [
-            (getattr(average, name), getattr(latest, name)) for _, tensors in self._networks for average, latest, name in tensors
+            (getattr(average, name), getattr(latest, name))
+            for _, tensors in self._networks
+            for average, latest, name in tensors
         ]
         checksum = int(th.stack([latest.float().view(th.int32).sum() for _, latest in pairs]).sum()) % _MODULUS
         if self.count == 0 or not (self._is_training or self.checksum.item() in (checksum, UNCHECKED)):

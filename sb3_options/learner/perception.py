@@ -3,9 +3,9 @@
 import torch as th
 from torch import Tensor
 
+from sb3_options.learner.objective import Transitions
 from sb3_options.networks.beliefs import Belief, Latents
 from sb3_options.networks.encoder import Encoder
-from sb3_options.learner.objective import Transitions
 from sb3_options.replay.views import OptionSamples, SequenceSamples
 from sb3_options.support.spaces import TensorObservation, map_parts
 

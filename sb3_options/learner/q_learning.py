@@ -30,7 +30,9 @@ class SoftQLearning(Objective):
         controller, head, unit = self.controller, self.controller.head, self.controller.value_unit()
         temperature = controller.ent_coef() / unit
         with th.no_grad():
-            next_policy = softmax_policy(head, controller.critic(batch.next_features).mean(0), temperature, batch.next_action_masks)
+            next_policy = softmax_policy(
+                head, controller.critic(batch.next_features).mean(0), temperature, batch.next_action_masks
+            )
             next_values = controller.critic_target(batch.next_features).amin(0)
             targets = td_targets(batch.rewards / unit, batch.discounts, soft_q_value(next_policy, next_values, temperature))
             if self.trace_decay:

@@ -68,7 +68,9 @@ class PolicyEvaluation(Objective):
             batch = as_steps(batch)
         with th.no_grad():
             options, bonus = controller.draw_next_options(batch.next_actor_features, batch.running_options())
-            policy = controller.head.distribution(controller.outputs(batch.next_actor_features, options), batch.next_action_masks)
+            policy = controller.head.distribution(
+                controller.outputs(batch.next_actor_features, options), batch.next_action_masks
+            )
             draw = policy.draw()
             bonus = bonus + controller.ent_coef() * draw.entropy
             rewards = td_targets(batch.rewards, batch.discounts, bonus) / controller.value_unit()

@@ -1,6 +1,5 @@
 """What a policy's networks need besides gradients: an optimiser, moving targets and averages, bounds, and the training mode."""
 
-from functools import partial
 from typing import Any
 
 import torch as th

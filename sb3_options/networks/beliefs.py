@@ -4,12 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from sb3_options.networks.changes import Changes
 from sb3_options.networks.cores import RecurrentCore
-from sb3_options.networks.distributions import sample_gaussian
 from sb3_options.networks.heads import ActionHead
 from sb3_options.networks.normalization import RunningMean
 from sb3_options.support.spaces import TensorObservation
@@ -96,5 +94,3 @@ class Belief(nn.Module):
     def for_training(self, outputs: Tensor, state: Tensor) -> tuple[Tensor, Latents | None]:
         """The beliefs over windows that start from ``state``, and any latent states that were drawn for them."""
         return self.for_acting(outputs), None
-
-

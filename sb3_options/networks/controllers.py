@@ -11,7 +11,7 @@ from sb3_options.networks.categorical import CategoricalCritic, input_gains
 from sb3_options.networks.coefficient import Coefficient
 from sb3_options.networks.distributions import Categorical
 from sb3_options.networks.heads import ActionHead, DiscreteHead
-from sb3_options.networks.layers import DuelingEnsemble, Ensemble, NormalizedTrunk, ScalarCritic, Trunk, target_of
+from sb3_options.networks.layers import DuelingEnsemble, NormalizedTrunk, ScalarCritic, Trunk, target_of
 from sb3_options.networks.normalization import RewardScale
 
 #: Critics predict values in units of this many typical rewards, which keeps their outputs near 1.

@@ -24,5 +24,3 @@ class ImageDecoder(nn.Module):
 
     def forward(self, latents: Tensor) -> Tensor:
         return self.layers(latents)[..., : self.height, : self.width]
-
-

@@ -4,7 +4,6 @@ They are updated on the policy's device, and saved with the policy.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import torch as th

@@ -53,7 +53,9 @@ def read_episodes(source: Any, layout: ObservationLayout, head: ActionHead, with
     with progress(total, "Reading") as bar:
         for number, episode in enumerate(given):
             try:
-                episodes.append(_from_fields(episode if isinstance(episode, dict) else _attributes(episode), layout, head, with_infos))
+                episodes.append(
+                    _from_fields(episode if isinstance(episode, dict) else _attributes(episode), layout, head, with_infos)
+                )
             except ValueError as error:
                 raise ValueError(f"Demonstration {number}: {error}") from None
             bar.update(len(episodes[-1].rewards))
@@ -73,7 +75,9 @@ def _is_same(first: spaces.Space, second: spaces.Space) -> bool:
 def _check_spaces(source: Any, layout: ObservationLayout, head: ActionHead) -> None:
     """Other bounds may mean other units."""
     theirs = ObservationLayout(source.observation_space).parts
-    same_observations = theirs.keys() == layout.parts.keys() and all(_is_same(theirs[key], layout.parts[key]) for key in theirs)
+    same_observations = theirs.keys() == layout.parts.keys() and all(
+        _is_same(theirs[key], layout.parts[key]) for key in theirs
+    )
     for kind, same, given, needed in (
         ("actions", _is_same(source.action_space, head.space), source.action_space, head.space),
         ("observations", same_observations, source.observation_space, layout.space),
@@ -88,7 +92,9 @@ def _check_spaces(source: Any, layout: ObservationLayout, head: ActionHead) -> N
 def _refuse_steps(bad: np.ndarray, values: np.ndarray, what: str) -> None:
     if bad.any():
         step = np.argwhere(bad)[0][0]
-        raise ValueError(f"Step {step} has {np.array2string(values[step], threshold=12)} {what}. Correct it, or leave the episode out.")
+        raise ValueError(
+            f"Step {step} has {np.array2string(values[step], threshold=12)} {what}. Correct it, or leave the episode out."
+        )
 
 
 def _from_fields(fields: dict[str, Any], layout: ObservationLayout, head: ActionHead, with_infos: bool) -> Episode:
@@ -162,19 +168,26 @@ def _infos(infos: Any, n_steps: int) -> np.ndarray:
 def _from_buffer(buffer: Any, head: ActionHead, with_infos: bool) -> Iterator[dict[str, Any]]:
     """Each unbroken run of one env's steps, oldest first."""
     rows = (np.arange(buffer.size()) + buffer.pos * buffer.full) % buffer.buffer_size
-    ours, shapes = isinstance(buffer, EpisodeBuffer), {key: part.shape for key, part in parts(buffer.observation_space).items()}
+    ours, shapes = (
+        isinstance(buffer, EpisodeBuffer),
+        {key: part.shape for key, part in parts(buffer.observation_space).items()},
+    )
     present, ahead = parts(buffer.observations), buffer.optimize_memory_usage and not ours
     # There each next observation is in the following row, and that of the newest step has overwritten the oldest.
     rows, following = (rows[buffer.full :], present) if ahead else (rows, parts(buffer.next_observations))
     shapes = buffer.layout.shapes if ours else shapes
     for env in range(buffer.n_envs):
         now = {key: part[rows, env].reshape(-1, *shapes[key]) for key, part in present.items()}
-        later = {key: part[(rows + ahead) % buffer.buffer_size, env].reshape(-1, *shapes[key]) for key, part in following.items()}
+        later = {
+            key: part[(rows + ahead) % buffer.buffer_size, env].reshape(-1, *shapes[key]) for key, part in following.items()
+        }
         ends = np.any([(now[key][1:] != later[key][:-1]).any(tuple(range(1, now[key].ndim))) for key in now], 0)
         ends |= buffer.episode_steps[rows[1:], env] == 0 if ours else (buffer.dones + buffer.timeouts)[rows[:-1], env] > 0
         for steps in np.split(np.arange(len(rows)), 1 + np.flatnonzero(ends)):
             named = {key: np.concatenate([now[key][steps], later[key][steps[-1:]]]) for key in now}
-            yield {"observations": join(named, buffer.observation_space)} | _steps_of(buffer, rows[steps], env, head, with_infos)
+            yield {"observations": join(named, buffer.observation_space)} | _steps_of(
+                buffer, rows[steps], env, head, with_infos
+            )
 
 
 def _steps_of(buffer: Any, rows: np.ndarray, env: int, head: ActionHead, with_infos: bool) -> dict[str, Any]:
@@ -185,7 +198,11 @@ def _steps_of(buffer: Any, rows: np.ndarray, env: int, head: ActionHead, with_in
         actions = low + (actions.astype(float) + 1) / 2 * (high - low)
     elif ours:
         actions = actions + np.ravel(getattr(head.space, "start", 0))
-    fields = {"actions": actions, "rewards": buffer.rewards[rows, env], "terminations": buffer.dones[rows, env] > buffer.timeouts[rows, env]}
+    fields = {
+        "actions": actions,
+        "rewards": buffer.rewards[rows, env],
+        "terminations": buffer.dones[rows, env] > buffer.timeouts[rows, env],
+    }
     if ours and buffer.masked:
         last = buffer.read_next(ILLEGAL_ACTIONS, rows[-1:], np.array([env]))
         fields["action_masks"] = ~np.vstack([buffer.columns[ILLEGAL_ACTIONS][rows, env], last])

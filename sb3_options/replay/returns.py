@@ -12,7 +12,9 @@ LONGEST_RETURN = 2048
 def largest_return(ring: EpisodeBuffer, normalizer: VecNormalize | None) -> float:
     """The largest size of a discounted return. After a time limit the next episode stands in for what would have come."""
     filled = slice(ring.size())
-    returns = np.array(ring.rewards[filled] if normalizer is None else normalizer.normalize_reward(ring.rewards[filled]), np.float32)
+    returns = np.array(
+        ring.rewards[filled] if normalizer is None else normalizer.normalize_reward(ring.rewards[filled]), np.float32
+    )
     discounts = np.float32(ring.gamma) * (~ring.terminations()).astype(np.float32)
     # Each round doubles the number of rewards that every row has summed.
     for summed in 2 ** np.arange(int(np.log2(LONGEST_RETURN))):

@@ -222,7 +222,9 @@ class EpisodeBuffer(ReplayBuffer):
         rows = (self.pos + np.arange(len(columns["rewards"]))) % self.buffer_size
         for name, column in self.columns.items():
             column[rows] = columns.get(name, np.zeros((), column.dtype))
-        kept = {place: frame for place, frame in self.final_frames.items() if (place[0] - self.pos) % self.buffer_size >= len(rows)}
+        kept = {
+            place: frame for place, frame in self.final_frames.items() if (place[0] - self.pos) % self.buffer_size >= len(rows)
+        }
         blank = {name: np.zeros(*spec) for name, spec in self.frame_specs().items()}
         self.final_frames = kept | {(int(rows[row]), env): blank | frame for (row, env), frame in final_frames.items()}
         self._advance(len(rows))

@@ -73,9 +73,7 @@ class SequenceSamples(NamedTuple):
         return map_parts(lambda part: part[ahead : ahead + len(self.mask)].flatten(0, 1), self.observations)
 
 
-def read_steps(
-    ring: WithOptions, rows: np.ndarray, envs: np.ndarray, normalizer: VecNormalize | None
-) -> OptionSamples:
+def read_steps(ring: WithOptions, rows: np.ndarray, envs: np.ndarray, normalizer: VecNormalize | None) -> OptionSamples:
     """The transitions at the given rows, each with the rewards of up to the ring's ``n_steps``."""
     return read_spans(ring, rows, envs, ring.draw_horizons(rows.shape), ring.n_steps, normalizer)
 
@@ -200,9 +198,13 @@ class DistinctSteps(NamedTuple):
     rewards: Tensor
 
 
-def read_distinct_steps(ring: EpisodeBuffer, rows: np.ndarray, envs: np.ndarray, normalizer: VecNormalize | None) -> DistinctSteps:
+def read_distinct_steps(
+    ring: EpisodeBuffer, rows: np.ndarray, envs: np.ndarray, normalizer: VecNormalize | None
+) -> DistinctSteps:
     goals, ones = ring.hindsight.draw(ring, rows, envs) if ring.hindsight else None, np.ones_like(rows)
     offsets = np.stack([-np.minimum(ring.steps_behind(rows, envs), 1), 0 * ones, ones])
     frames = ring.read_frames(rows, envs, offsets, ring.steps_ahead(rows, envs, 2), normalizer, goals)[0]
     previous, present, following = (map_parts(itemgetter(time), frames) for time in range(3))
-    return DistinctSteps(previous, present, following, th.from_numpy(ring.read_returns(rows, envs, ones, normalizer, goals)[0]))
+    return DistinctSteps(
+        previous, present, following, th.from_numpy(ring.read_returns(rows, envs, ones, normalizer, goals)[0])
+    )

@@ -24,7 +24,9 @@ def _flags(action_masks: Any, n_actions: int) -> np.ndarray:
         masks = np.array(action_masks, ndmin=2)
         if masks.dtype == bool or (masks.dtype.kind in "iuf" and ((masks == 0) | (masks == 1)).all()):
             return masks.astype(bool, copy=False)
-    raise ValueError(f"The action masks are {reprlib.repr(action_masks)}. Give True or False for each of the {n_actions} actions.")
+    raise ValueError(
+        f"The action masks are {reprlib.repr(action_masks)}. Give True or False for each of the {n_actions} actions."
+    )
 
 
 def check_masks(action_masks: Any, action_space: spaces.Space, n_envs: int) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_options.support.spaces import join, parts
 
@@ -25,12 +25,24 @@ def observation_statistics(normalizer: VecNormalize | None, space: spaces.Space)
     return statistics
 
 
+def frozen_normalizer(env: VecEnv, statistics: Statistics) -> VecNormalize:
+    """One that has these statistics, keeps them, and leaves rewards alone."""
+    keys = list(statistics) if isinstance(env.observation_space, spaces.Dict) else None
+    normalizer = VecNormalize(env, training=False, norm_reward=False, epsilon=0.0, norm_obs_keys=keys)
+    for key, running in parts(normalizer.obs_rms).items():
+        running.mean, std, normalizer.clip_obs = statistics[key]
+        running.var = std**2
+    return normalizer
+
+
 def were_normalized(shown: Any, raw: Any) -> bool:
     """Whether a model's last observations differ from those that its env gave. Either may be ``None``."""
     if shown is None or raw is None:
         return False
     shown, raw = parts(shown), parts(raw)
-    return shown.keys() != raw.keys() or any(shown[key].dtype.kind == "f" and not np.array_equal(shown[key], raw[key]) for key in raw)
+    return shown.keys() != raw.keys() or any(
+        shown[key].dtype.kind == "f" and not np.array_equal(shown[key], raw[key]) for key in raw
+    )
 
 
 def known(statistics: Statistics | None, whose: str) -> Statistics:

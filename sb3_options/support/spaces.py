@@ -63,12 +63,15 @@ class ObservationLayout:
         self.dtypes = {
             key: np.dtype("float32" if part.dtype == np.float64 else part.dtype) for key, part in self.parts.items()
         }
-        self.images = {key for key, part in self.parts.items() if is_image_space(part)}
+        self._images = {key for key, part in self.parts.items() if is_image_space(part)}
+
+    def is_image(self, key: str) -> bool:
+        return key in self._images
 
     @property
     def has_images(self) -> bool:
         """Whether any part is a uint8 image."""
-        return bool(self.images)
+        return bool(self._images)
 
     @property
     def vector_sizes(self) -> dict[str, int]:
@@ -91,7 +94,7 @@ class ObservationLayout:
             array = np.asarray(given[key])
             if array.dtype != self.dtypes[key] and (array.dtype.kind not in "iub" or self.dtypes[key].kind == "f"):
                 array = array.astype(np.float32)
-            if key in self.images and array.ndim >= 3 and array.shape[-3:] != shape:
+            if key in self._images and array.ndim >= 3 and array.shape[-3:] != shape:
                 array = np.moveaxis(array, -1, -3)
             if shape not in (array.shape, array.shape[1:]):
                 raise ValueError(
@@ -160,7 +163,9 @@ def outside(space: spaces.Space, values: np.ndarray) -> np.ndarray:
     """Where the values are NaN or infinite, or are not among those of a discrete space."""
     if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return ~np.isfinite(values)
-    return ~((values >= space.start) & (values < space.start + (space.n if isinstance(space, spaces.Discrete) else space.nvec)))
+    return ~(
+        (values >= space.start) & (values < space.start + (space.n if isinstance(space, spaces.Discrete) else space.nvec))
+    )
 
 
 def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) -> None:

@@ -6,10 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecNormalize, VecTransposeImage
-
-from sb3_options.support.spaces import parts
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnvWrapper, VecTransposeImage
 
 
 def _layers(env: Any) -> Iterator[Any]:

@@ -5,14 +5,14 @@ from typing import Any, ClassVar
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_options.common import settings
-from sb3_options.svqn.predictor import WEIGHT
 from sb3_options.learner.objective import Objective, Transitions
-from sb3_options.svqn.prediction import Prediction
-from sb3_options.svqn.variational import VariationalBound
-from sb3_options.svqn.recurrent import RecurrentAlgorithm
 from sb3_options.replay.views import SequenceSamples
 from sb3_options.svqn.dropout import drop_frames, droppable_keys
 from sb3_options.svqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
+from sb3_options.svqn.prediction import Prediction
+from sb3_options.svqn.predictor import WEIGHT
+from sb3_options.svqn.recurrent import RecurrentAlgorithm
+from sb3_options.svqn.variational import VariationalBound
 
 
 class SVQN(RecurrentAlgorithm):

@@ -1,14 +1,13 @@
 """The SVQN paper's two generative models, and the belief that has them."""
 
 import torch as th
-from sb3_options.networks.beliefs import Belief, Latents
-from sb3_options.networks.decoders import ImageDecoder
-from sb3_options.networks.distributions import sample_gaussian
-
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from torch import Tensor, nn
 
+from sb3_options.networks.beliefs import Belief, Latents
+from sb3_options.networks.decoders import ImageDecoder
+from sb3_options.networks.distributions import sample_gaussian
 from sb3_options.networks.layers import perceptron
 from sb3_options.support.spaces import parts
 

@@ -7,11 +7,11 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_options.networks.beliefs import Belief
-from sb3_options.svqn.generative import VariationalBelief
 from sb3_options.replay.views import DistinctSteps
+from sb3_options.support import checks
+from sb3_options.svqn.generative import VariationalBelief
 from sb3_options.svqn.predictor import WIDTH, Predictor
 from sb3_options.svqn.recurrent_policy import RecurrentPolicy
-from sb3_options.support import checks
 
 
 class MlpPolicy(RecurrentPolicy):

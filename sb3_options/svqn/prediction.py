@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import torch as th
 from torch import Tensor
 
-from sb3_options.networks.beliefs import Belief
-from sb3_options.networks.normalization import Preprocessor
-from sb3_options.svqn.predictor import Predictor
 from sb3_options.learner.objective import Loss, Objective, Transitions
 from sb3_options.losses.values import reconstruction_error
-from sb3_options.svqn.variational import rows_to_decode
+from sb3_options.networks.beliefs import Belief
+from sb3_options.networks.normalization import Preprocessor
 from sb3_options.replay.views import SequenceSamples
 from sb3_options.support.averages import masked_mean
 from sb3_options.support.spaces import map_parts, parts
+from sb3_options.svqn.predictor import Predictor
+from sb3_options.svqn.variational import rows_to_decode
 
 
 @dataclass

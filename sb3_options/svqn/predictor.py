@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from sb3_options.networks.changes import Changes
 from sb3_options.networks.decoders import ImageDecoder
-from sb3_options.replay.views import DistinctSteps
 from sb3_options.networks.layers import Trunk
 from sb3_options.networks.normalization import Standardize
+from sb3_options.replay.views import DistinctSteps
 from sb3_options.support.spaces import ObservationLayout, parts
 
 #: The default width of the hidden layer, and the default weight of the errors.

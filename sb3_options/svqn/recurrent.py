@@ -12,18 +12,17 @@ from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 
 from sb3_options.common import settings
-from sb3_options.common.policy import State
 from sb3_options.common.off_policy import ReplayAlgorithm
+from sb3_options.common.policy import State
 from sb3_options.learner.assembly import control_objectives
-from sb3_options.replay.views import DistinctSteps
-from sb3_options.networks.controllers import QController
 from sb3_options.learner.objective import Objective, Transitions
 from sb3_options.learner.perception import perceive_windows
-from sb3_options.svqn.definition import Definition
-from sb3_options.svqn.buffer import SequenceReplayBuffer
-from sb3_options.svqn.recurrent_policy import CnnPolicy, MultiInputPolicy, RecurrentPolicy
-from sb3_options.replay.views import SequenceSamples
+from sb3_options.networks.controllers import QController
+from sb3_options.replay.views import DistinctSteps, SequenceSamples
 from sb3_options.support import checks
+from sb3_options.svqn.buffer import SequenceReplayBuffer
+from sb3_options.svqn.definition import Definition
+from sb3_options.svqn.recurrent_policy import CnnPolicy, MultiInputPolicy, RecurrentPolicy
 
 #: With ``Box`` actions, the critics have this many updates for each of the actor's.
 _POLICY_DELAY = 2
@@ -118,7 +117,9 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         if self.definition is not None:
             self.definition.check(self.algorithm_name, self.action_space, vars(self) | self._policy_arguments())
         super()._check_settings()
-        needed = self.n_envs * (self.burn_in + sum(1 if isinstance(one, str) else one for one in (self.sequence_length, self.n_steps)))
+        needed = self.n_envs * (
+            self.burn_in + sum(1 if isinstance(one, str) else one for one in (self.sequence_length, self.n_steps))
+        )
         if self.buffer_size < needed:
             raise ValueError(
                 f"burn_in={self.burn_in} plus sequence_length={self.sequence_length} and n_steps={self.n_steps}, for "
@@ -174,7 +175,9 @@ class RecurrentAlgorithm(ReplayAlgorithm):
     def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
         buffer = self.replay_buffer
         buffer.whole_episodes = self.sequence_length == "episode"
-        samples = (buffer.sample_favouring_new if self._favours_new_steps else buffer.sample)(batch_size, self._replay_normalizer)
+        samples = (buffer.sample_favouring_new if self._favours_new_steps else buffer.sample)(
+            batch_size, self._replay_normalizer
+        )
         return samples, not isinstance(self.action_space, spaces.Box) or self._n_updates % _POLICY_DELAY == 0
 
     def _take_step(self, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], Tensor]:

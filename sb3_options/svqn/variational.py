@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import torch as th
 from torch import Tensor
 
-from sb3_options.svqn.generative import VariationalBelief
-from sb3_options.networks.distributions import sample_gaussian
-from sb3_options.networks.normalization import Preprocessor
 from sb3_options.learner.objective import Loss, Objective, Transitions
 from sb3_options.losses.values import gaussian_kl, reconstruction_error, standard_kl
+from sb3_options.networks.distributions import sample_gaussian
+from sb3_options.networks.normalization import Preprocessor
 from sb3_options.replay.views import SequenceSamples
 from sb3_options.support.averages import masked_mean
 from sb3_options.support.spaces import map_parts, parts
+from sb3_options.svqn.generative import VariationalBelief
 
 #: Neighbouring images are alike, so only one in this many is decoded.
 _IMAGE_STRIDE = 8

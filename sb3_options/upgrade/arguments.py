@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
-
 from sb3_options.support.normalizers import were_normalized
 
 #: Settings that format 1 lacked, with the values that give its behaviour, by algorithm.
@@ -25,8 +23,14 @@ def added_settings(algorithm_name: str, version: int) -> dict[str, Any]:
 def added_policy_arguments(policy_class: type, version: int, weight_names: Iterable[str]) -> dict[str, Any]:
     """They give way to what was stored."""
     modules = [base.__module__ for base in policy_class.__mro__]
-    added = {name: value for module in modules if version == 1 for name, value in _ADDED_POLICY_ARGUMENTS.get(module, {}).items()}
-    if version < 3 and "sb3_options.svqn.recurrent_policy" in modules and not any(".changes." in name for name in weight_names):
+    added = {
+        name: value for module in modules if version == 1 for name, value in _ADDED_POLICY_ARGUMENTS.get(module, {}).items()
+    }
+    if (
+        version < 3
+        and "sb3_options.svqn.recurrent_policy" in modules
+        and not any(".changes." in name for name in weight_names)
+    ):
         added["use_changes"] = False
     if version < 3 and "sb3_options.vmoc.policies" in modules:
         added["predict_with_target"] = False
@@ -36,9 +40,11 @@ def added_policy_arguments(policy_class: type, version: int, weight_names: Itera
 def inferred_layout(settings: dict[str, Any], weight_names: Iterable[str]) -> dict[str, Any]:
     """What format 2 inferred from other arguments, and left out of the layout of a user's own policy class."""
     given, names, layout = settings.get("policy_kwargs") or {}, list(weight_names), {}
-    if (given.get("layer_norm") is False or settings.get("balance_losses") is False) and "controller.largest_return" not in names:
+    if (
+        given.get("layer_norm") is False or settings.get("balance_losses") is False
+    ) and "controller.largest_return" not in names:
         layout["critic_type"] = "scalar"
-    if settings.get("n_options", 1) > 1 and "controller.embeddings" in names and "chooser.is_active" not in names:
+    if settings.get("n_options", 1) > 1 and "controller.switch_weight.log_value" in names and "chooser.is_active" not in names:
         layout["option_type"] = "territories"
     return layout
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from sb3_options.upgrade import arguments
 from sb3_options.support import checks
+from sb3_options.upgrade import arguments
 
 _SHARED_SETTINGS = {
     "buffer_size": 1_000_000,
@@ -77,6 +77,8 @@ DEFAULTS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
 }
 
 
+#: The policy's arguments that format 2 inferred from others.
+_ONCE_INFERRED = ("option_type", "critic_type")
 #: The entries among format 2's counters that belong to our algorithms.
 _OWN_COUNTERS = ("_option_usage", "_switch_rate", "_scheduled_rate")
 
@@ -90,7 +92,7 @@ def upgrade_checkpoint(state: dict[str, Any], model: Any) -> dict[str, Any]:
     added = arguments.added_policy_arguments(model.policy_class, version, weights) | inferred
     layout = {name: value for name, value in added.items() if name not in given} | state["layout"]
     # What used to be inferred has to be written out now, which does not make it another run.
-    given = {name: layout[name] for name in ("option_type", "critic_type") if name in layout.keys() & model.policy_kwargs} | given
+    given = {name: layout[name] for name in _ONCE_INFERRED if name in layout.keys() & model.policy_kwargs} | given
     own = {name.lstrip("_"): stored["counters"][name] for name in _OWN_COUNTERS if name in stored["counters"]}
     own |= {"plan": stored["plan"]} if stored.get("plan") else {}
     return state | {"layout": layout, "settings": state["settings"] | {"policy_kwargs": given}, "model": stored | {"own": own}}
@@ -99,9 +101,10 @@ def upgrade_checkpoint(state: dict[str, Any], model: Any) -> dict[str, Any]:
 def inferred_policy_kwargs(state: dict[str, Any]) -> dict[str, Any]:
     """What an older run's own command lacks today, so that the zoo can still resume it."""
     if state["version"] > 2:
-        return {}
+        # It has been resumed so before.
+        return {name: value for name, value in state["settings"]["policy_kwargs"].items() if name in _ONCE_INFERRED}
     layout = arguments.inferred_layout(state["settings"], state["model"]["parameters"]["policy"])
-    was_territories = state["settings"]["algorithm"] == "VMOC" and state.get("layout", {}).get("option_type") != "skills"
+    was_territories = state["settings"]["algorithm"] == "VMOC" and state["version"] == 1
     return layout | ({"option_type": "territories"} if was_territories else {})
 
 

@@ -7,7 +7,9 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from sb3_options.upgrade import arguments, pickles
 
 
-def loading_arguments(source: Any, saved: dict[str, Any], custom_objects: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def loading_arguments(
+    source: Any, saved: dict[str, Any], custom_objects: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
     """The ``custom_objects`` and the settings with which SB3's ``load`` builds a model of format 1 or 2 as it was.
 
     :param saved: The file's JSON.

@@ -40,7 +40,11 @@ def load(file: Any, **options: Any) -> Any:
 
 def old_objects(data: dict[str, Any], replaced: dict[str, Any]) -> dict[str, Any]:
     """The pickled entries of a saved model's JSON that name this package, but for the ``replaced`` ones."""
-    pickles = {key: base64.b64decode(item[":serialized:"]) for key, item in data.items() if isinstance(item, dict) and ":serialized:" in item}
+    pickles = {
+        key: base64.b64decode(item[":serialized:"])
+        for key, item in data.items()
+        if isinstance(item, dict) and ":serialized:" in item
+    }
     return {key: load(io.BytesIO(item)) for key, item in pickles.items() if b"sb3_options" in item and key not in replaced}
 
 

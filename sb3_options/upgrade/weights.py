@@ -7,7 +7,9 @@ import torch as th
 from torch import Tensor
 
 #: The networks and coefficients that format 2 built for a single option too, and did not use to act.
-_IDLE = re.compile(r"(controller|skills\.learner)\.(option_(actor|critic|critic_target|temperature)|(information|switch)_weight)\.")
+_IDLE = re.compile(
+    r"(controller|skills\.learner)\.(option_(actor|critic|critic_target|temperature)|(information|switch)_weight)\."
+)
 
 
 def _renamed(name: str, version: int, policy: Any) -> str:
@@ -22,7 +24,11 @@ def upgrade_weights(stored: dict[str, Tensor], version: int, policy: Any) -> dic
     wanted = policy.state_dict()
     weights = {_renamed(name, version, policy): value for name, value in stored.items()}
     # Format 1 stored an exploration rate for actors too.
-    weights = {name: value for name, value in weights.items() if name in wanted or not (_IDLE.match(name) or name == "exploration_rate")}
+    weights = {
+        name: value
+        for name, value in weights.items()
+        if name in wanted or not (_IDLE.match(name) or name == "exploration_rate")
+    }
     for name, fresh in wanted.items():
         if name.endswith(".bound") and name in weights:
             weights[name] = weights[name].expand_as(fresh)

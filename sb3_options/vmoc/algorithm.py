@@ -2,41 +2,40 @@
 
 import math
 import warnings
-from collections.abc import Callable
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 
 from sb3_options.common import settings
-from gymnasium import spaces
 from sb3_options.common.off_policy import ReplayAlgorithm
-from sb3_options.learner.assembly import control_objectives
-from sb3_options.replay.views import DistinctSteps
-from sb3_options.support.normalizers import Statistics
-from sb3_options.vmoc.controller import OptionController
 from sb3_options.common.policy import State
-from sb3_options.svqn import predictor
+from sb3_options.learner.assembly import control_objectives
 from sb3_options.learner.objective import Loss, Objective, Transitions, total
 from sb3_options.learner.perception import as_steps, perceive_steps, perceive_windows
+from sb3_options.networks.option_heads import NO_OPTION
+from sb3_options.replay.transfer import send
+from sb3_options.replay.views import DistinctSteps
+from sb3_options.support import checks
+from sb3_options.support.files import PathOrFile
+from sb3_options.support.normalizers import Statistics
+from sb3_options.svqn import predictor
 from sb3_options.svqn.prediction import Prediction
+from sb3_options.vmoc import reuse
+from sb3_options.vmoc.buffer import OptionReplayBuffer, OptionSequenceBuffer
+from sb3_options.vmoc.controller import OptionController
+from sb3_options.vmoc.paper import OBJECTIVES
+from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
 from sb3_options.vmoc.skills import fixed
 from sb3_options.vmoc.skills.exploration import ExplorationPhase
 from sb3_options.vmoc.skills.objectives import SkillSteps
 from sb3_options.vmoc.skills.plan import Plan
-from sb3_options.networks.option_heads import NO_OPTION
-from sb3_options.replay.transfer import send
-from sb3_options.support import checks
-from sb3_options.support.files import PathOrFile
-from sb3_options.vmoc import reuse
-from sb3_options.vmoc.buffer import OptionReplayBuffer, OptionSequenceBuffer
-from sb3_options.vmoc.paper import OBJECTIVES
-from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
 from sb3_options.vmoc.skills.training import ChooserSteps, SkillTraining
 from sb3_options.vmoc.statistics import track_options
 
@@ -335,7 +334,9 @@ class VMOC(ReplayAlgorithm):
         starts = self._last_state[0] == NO_OPTION
         if len(self._phases) != len(starts):
             self._phases = [ExplorationPhase() for _ in starts]
-        options = [phase.next_option(plan, self.policy.n_choices, start) for phase, start in zip(self._phases, starts, strict=True)]
+        options = [
+            phase.next_option(plan, self.policy.n_choices, start) for phase, start in zip(self._phases, starts, strict=True)
+        ]
         return (self.policy.to_tensor(np.array(options)),)
 
     def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:

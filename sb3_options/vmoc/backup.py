@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import torch as th
 from torch import Tensor
 
-from sb3_options.networks.distributions import choose, pick
-from sb3_options.vmoc.controller import OptionController
-from sb3_options.networks.option_heads import log_softmax, of_option
 from sb3_options.learner.objective import Loss, Objective, Transitions
-from sb3_options.learner.sac import categorical_backup
-from sb3_options.losses.values import td_targets, twin_loss
 from sb3_options.losses import options as losses
+from sb3_options.losses.values import td_targets, twin_loss
+from sb3_options.networks.distributions import pick
+from sb3_options.networks.option_heads import log_softmax
+from sb3_options.vmoc.controller import OptionController
 
 
 @dataclass
@@ -45,5 +44,3 @@ class OptionValueBackup(Objective):
             targets = td_targets(rewards, batch.discounts, pick(next_values, batch.last_options))
         loss = twin_loss(values, targets, batch.target_mask())
         return Loss(loss, {"critic_loss": loss})
-
-

@@ -3,11 +3,11 @@
 import numpy as np
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_options.svqn.buffer import SequenceReplayBuffer
 from sb3_options.replay import samplers
 from sb3_options.replay.carried import WithOptions
 from sb3_options.replay.transfer import send
 from sb3_options.replay.views import OptionSamples, read_steps
+from sb3_options.svqn.buffer import SequenceReplayBuffer
 
 
 class OptionReplayBuffer(WithOptions, samplers.FavoursNew):

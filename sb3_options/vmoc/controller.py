@@ -1,19 +1,18 @@
 """The controllers that act under an option, and that choose one."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import torch as th
 from torch import Tensor, nn
 
-from sb3_options.networks.categorical import CategoricalCritic, input_gains
+from sb3_options.losses.options import switch_costs
 from sb3_options.networks.coefficient import Coefficient
 from sb3_options.networks.controllers import ActorCritic, Layers
 from sb3_options.networks.distributions import choose, pick
-from sb3_options.losses.options import switch_costs
 from sb3_options.networks.heads import ActionHead
-from sb3_options.networks.layers import NormalizedTrunk, Trunk, target_of
+from sb3_options.networks.layers import Trunk, target_of
 from sb3_options.networks.option_heads import NO_OPTION, EmbeddingNetwork, OptionActor, OptionCritic, of_option
 
 

@@ -8,15 +8,15 @@ import torch as th
 from torch import Tensor
 from torch.nn import functional as F
 
-from sb3_options.networks.distributions import Draw, choose, pick
-from sb3_options.vmoc.controller import OptionController
-from sb3_options.networks.option_heads import log_softmax, of_option
 from sb3_options.learner.objective import Loss, Objective, Transitions, total
-from sb3_options.losses.values import twin_loss
-from sb3_options.replay.samplers import count_recent
-from sb3_options.losses import options as losses
-from sb3_options.vmoc.backup import OptionValueBackup
 from sb3_options.learner.sac import PolicyEvaluation, soft_values
+from sb3_options.losses import options as losses
+from sb3_options.losses.values import twin_loss
+from sb3_options.networks.distributions import Draw, choose, pick
+from sb3_options.networks.option_heads import log_softmax, of_option
+from sb3_options.replay.samplers import count_recent
+from sb3_options.vmoc.backup import OptionValueBackup
+from sb3_options.vmoc.controller import OptionController
 
 #: The share of rows in which the option critic is taught a random option, so that unchosen options have values too.
 _PROBE_RATE = 0.1

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from sb3_options.networks.distributions import pick
 from sb3_options.learner.objective import Transitions
 from sb3_options.losses import options as losses
+from sb3_options.networks.distributions import pick
 from sb3_options.vmoc.objective import Actions, Coefficients, OptionObjective
 
 

@@ -13,19 +13,19 @@ from torch import Tensor
 from sb3_options.common.forcing import PolicyWithOptions
 from sb3_options.common.policy import State, TensorState
 from sb3_options.networks import categorical
+from sb3_options.networks.beliefs import Belief
+from sb3_options.networks.controllers import Layers
 from sb3_options.networks.encoder import Encoder
 from sb3_options.networks.normalization import Preprocessor
 from sb3_options.replay.views import DistinctSteps
-from sb3_options.networks.beliefs import Belief
-from sb3_options.networks.controllers import Layers
-from sb3_options.vmoc.controller import OptionActorCritic, OptionController
+from sb3_options.support import checks
+from sb3_options.support.spaces import ObservationLayout, TensorObservation, join, map_parts, parts, subspace
 from sb3_options.svqn.predictor import WIDTH, Predictor
+from sb3_options.vmoc.controller import OptionActorCritic, OptionController
 from sb3_options.vmoc.skills import fixed
 from sb3_options.vmoc.skills.objectives import LARGEST_RETURN
 from sb3_options.vmoc.skills.repertoire import Chooser, Skills
 from sb3_options.vmoc.skills.space import N_DIMENSIONS, SkillSpace
-from sb3_options.support import checks
-from sb3_options.support.spaces import ObservationLayout, TensorObservation, join, map_parts, parts, subspace
 
 _DEFAULT_ARCHITECTURE = {"pi": [256, 256], "qf": [256, 256], "option_pi": [64, 64], "option_qf": [128, 128]}
 _HIDDEN_SIZE = 64
@@ -195,7 +195,11 @@ class MlpOptionPolicy(PolicyWithOptions):
         return {
             name: value
             for name, value in self.state_dict(keep_vars=True).items()
-            if (with_skills if name.startswith("skills.") else with_controller and name.partition(".")[2].partition(".")[0] in owners)
+            if (
+                with_skills
+                if name.startswith("skills.")
+                else with_controller and name.partition(".")[2].partition(".")[0] in owners
+            )
         }
 
     def preprocessors(self, with_controller: bool = True) -> list[Preprocessor]:
@@ -211,7 +215,9 @@ class MlpOptionPolicy(PolicyWithOptions):
             self.skills.keep([option for option in options if option > 0])
         for parameter in self._frozen:
             parameter.requires_grad_(True)
-        self._frozen = [value for value in self.option_state(with_skills=False).values() if 0 in options and value.requires_grad]
+        self._frozen = [
+            value for value in self.option_state(with_skills=False).values() if 0 in options and value.requires_grad
+        ]
         for parameter in self._frozen:
             parameter.requires_grad_(False)
         self.upkeep.frozen = set(self.encoder.features_extractor.modules()) if 0 in options else set()

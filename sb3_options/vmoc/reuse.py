@@ -38,7 +38,9 @@ def copy_options(policy: MlpOptionPolicy, donor: MlpOptionPolicy) -> None:
     given = normalizers.known(donor.vec_normalize_statistics, "The model with the options")
     wanted = normalizers.known(policy.vec_normalize_statistics, "This model")
     pairs = list(zip(*(one.preprocessors(with_controller) for one in (policy, donor)), strict=True))
-    renamed = [{key: given[old] for key, old in zip(own.keys, other.keys, strict=True) if old in given} for own, other in pairs]
+    renamed = [
+        {key: given[old] for key, old in zip(own.keys, other.keys, strict=True) if old in given} for own, other in pairs
+    ]
     for (own, _), statistics in zip(pairs, renamed, strict=True):
         for key in {*statistics, *wanted} & set(own.keys) - set(own.standardizers()):
             if not all(map(np.array_equal, statistics.get(key, [None]), wanted.get(key, [None]))):
@@ -61,5 +63,9 @@ def change_units(preprocessor: Preprocessor, given: Statistics, wanted: Statisti
     step: Any
     for key, step in preprocessor.standardizers().items():
         if key in {*given, *wanted} and step.center.count > 0:
-            (mean, std), (new_mean, new_std) = (normalizers.moments(one, key, step.center.mean.shape) for one in (given, wanted))
-            step.change_units(*(th.tensor(value).to(step.center.mean) for value in (std / new_std, (mean - new_mean) / new_std)))
+            (mean, std), (new_mean, new_std) = (
+                normalizers.moments(one, key, step.center.mean.shape) for one in (given, wanted)
+            )
+            step.change_units(
+                *(th.tensor(value).to(step.center.mean) for value in (std / new_std, (mean - new_mean) / new_std))
+            )

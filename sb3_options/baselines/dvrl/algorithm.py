@@ -8,12 +8,12 @@ import torch as th
 from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 
+from sb3_options.baselines.dvrl.particles import Particles
 from sb3_options.baselines.dvrl.policies import ParticlePolicy
 from sb3_options.common import settings
 from sb3_options.common.on_policy import RolloutAlgorithm, RolloutLength, aliases
-from sb3_options.baselines.dvrl.particles import Particles
-from sb3_options.losses import policy_gradient
 from sb3_options.learner.objective import Loss
+from sb3_options.losses import policy_gradient
 from sb3_options.replay.rollouts import Rollout, as_rows
 from sb3_options.support.nesting import map_leaves
 

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from sb3_options.networks.cores import RecurrentCore
-from sb3_options.networks.distributions import gaussian_log_density
 from sb3_options.networks.decoders import ImageDecoder
+from sb3_options.networks.distributions import gaussian_log_density
 from sb3_options.networks.layers import Trunk, perceptron
 from sb3_options.support.spaces import parts
 

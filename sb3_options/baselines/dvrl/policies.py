@@ -8,11 +8,11 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
+from sb3_options.baselines.dvrl.particles import FilterInputs, LearntFilter, Particles, resample
 from sb3_options.common.on_policy import RolloutPolicy
 from sb3_options.common.policy import State, TensorState
 from sb3_options.networks.controllers import Controller
 from sb3_options.networks.heads import ActionHead
-from sb3_options.baselines.dvrl.particles import FilterInputs, LearntFilter, Particles, resample
 from sb3_options.networks.normalization import RunningMean
 from sb3_options.support import checks
 from sb3_options.support.spaces import TensorObservation, parts

@@ -4,13 +4,12 @@ import torch as th
 from torch import Tensor
 from torch.nn import functional as F
 
-from sb3_options.common.on_policy import RolloutAlgorithm, aliases
-from sb3_options.baselines.options.base import OptionCount, action_terms, Steps
+from sb3_options.baselines.options.base import Steps, action_terms
 from sb3_options.baselines.options.policies import AugmentedOptionPolicy
 from sb3_options.baselines.options.proximal import Evaluation, ProximalOptions
 from sb3_options.common.on_policy import aliases
-from sb3_options.networks.distributions import pick
 from sb3_options.learner.objective import Loss
+from sb3_options.networks.distributions import pick
 
 
 class AHP(ProximalOptions):

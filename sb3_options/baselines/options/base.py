@@ -1,18 +1,14 @@
 """What the six on-policy option methods share."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
-import numpy as np
 from torch import Tensor
 
-from sb3_options.baselines.options.policies import OptionPolicy
-from sb3_options.common import settings
 from sb3_options.baselines.options.networks import OptionHeads
-from sb3_options.common.on_policy import RolloutAlgorithm, aliases
+from sb3_options.common import settings
 from sb3_options.replay.rollouts import Rollout, as_rows
 from sb3_options.support import checks
 from sb3_options.support.spaces import TensorObservation
-
 
 OptionCount = Annotated[int, checks.whole(1, 256), settings.FIXED, settings.FOR_POLICY]
 

@@ -4,14 +4,12 @@ from typing import Any
 
 from torch import Tensor
 
-from sb3_options.common.on_policy import RolloutAlgorithm, aliases
-from sb3_options.baselines.options.base import OptionCount, action_terms, Steps
+from sb3_options.baselines.options.base import Steps, action_terms
 from sb3_options.baselines.options.proximal import Evaluation, ProximalOptions
 from sb3_options.common import settings
-from sb3_options.networks.distributions import pick
 from sb3_options.learner.objective import Loss
 from sb3_options.losses.policy_gradient import entropy_of
-
+from sb3_options.networks.distributions import pick
 
 #: Which option runs next, and what it does.
 PROBLEMS = ("option_policy", "action_policy")
@@ -22,9 +20,7 @@ def evaluate_problem(model: Any, problem: str, features: Tensor, steps: Steps) -
     option_values = heads.values(features)
     if problem == "action_policy":
         log_probs, entropy = action_terms(heads, features, steps)
-        return Evaluation(
-            log_probs, pick(option_values, steps.options), Loss(-model.ent_coef * entropy, {"entropy": entropy})
-        )
+        return Evaluation(log_probs, pick(option_values, steps.options), Loss(-model.ent_coef * entropy, {"entropy": entropy}))
     probs = heads.option_probs(features, steps.previous_options)
     entropy = entropy_of(probs)
     # With the present probabilities, the critic's loss would train the option policy too.

@@ -8,13 +8,12 @@ import torch as th
 from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 
-from sb3_options.common.on_policy import RolloutAlgorithm, aliases
-from sb3_options.baselines.options.base import OptionCount, action_terms, Steps, steps_of
+from sb3_options.baselines.options.base import OptionCount, Steps, steps_of
 from sb3_options.baselines.options.policies import LatentOptionPolicy
 from sb3_options.common import settings
-from sb3_options.common.on_policy import RolloutLength, aliases
-from sb3_options.losses import policy_gradient
+from sb3_options.common.on_policy import RolloutAlgorithm, RolloutLength, aliases
 from sb3_options.learner.objective import Loss
+from sb3_options.losses import policy_gradient
 from sb3_options.replay.rollouts import Rollout
 from sb3_options.support.nesting import map_leaves
 

@@ -4,15 +4,14 @@ from typing import Any
 
 from torch import Tensor
 
-from sb3_options.common.on_policy import RolloutAlgorithm, aliases
-from sb3_options.baselines.options.base import OptionCount, action_terms, Steps
+from sb3_options.baselines.options.base import Steps
 from sb3_options.baselines.options.dac import PROBLEMS, evaluate_problem
 from sb3_options.baselines.options.policies import EmbeddedOptionPolicy
 from sb3_options.baselines.options.proximal import Evaluation, ProximalOptions
 from sb3_options.common import settings
 from sb3_options.common.on_policy import aliases
-from sb3_options.networks.distributions import pick
 from sb3_options.learner.objective import Loss, total
+from sb3_options.networks.distributions import pick
 
 
 class MOPG(ProximalOptions):
@@ -28,7 +27,9 @@ class MOPG(ProximalOptions):
     policy_aliases = aliases(EmbeddedOptionPolicy)
     _problems = PROBLEMS
 
-    def __init__(self, *args: Any, option_ent_coef: settings.Weight = 0.01, mi_coef: settings.Weight = 0.0, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, option_ent_coef: settings.Weight = 0.01, mi_coef: settings.Weight = 0.0, **kwargs: Any
+    ) -> None:
         self.option_ent_coef, self.mi_coef = option_ent_coef, mi_coef
         super().__init__(*args, **kwargs)
 

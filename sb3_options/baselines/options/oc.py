@@ -7,14 +7,13 @@ import torch as th
 from stable_baselines3.common.type_aliases import GymEnv
 from torch import Tensor
 
-from sb3_options.common.on_policy import RolloutAlgorithm, aliases
-from sb3_options.baselines.options.base import OptionCount, action_terms, Steps, steps_of
+from sb3_options.baselines.options.base import OptionCount, Steps, action_terms, steps_of
 from sb3_options.baselines.options.policies import GreedyOptionPolicy
 from sb3_options.common import settings
-from sb3_options.common.on_policy import RolloutLength, aliases
-from sb3_options.networks.distributions import pick
-from sb3_options.losses import policy_gradient
+from sb3_options.common.on_policy import RolloutAlgorithm, RolloutLength, aliases
 from sb3_options.learner.objective import Loss
+from sb3_options.losses import policy_gradient
+from sb3_options.networks.distributions import pick
 from sb3_options.replay.rollouts import Rollout, as_rows
 
 
@@ -61,12 +60,17 @@ class OC(RolloutAlgorithm):
             self.policy.upkeep.update_targets(1.0)
         steps, features = steps_of(rollout), self.policy.encoder(as_rows(rollout.next_observations))
         values = self.policy.controller.critic_target(features).squeeze(0)
-        after = th.lerp(pick(values, steps.options), values.amax(-1), self.policy.controller.stop_probs(features, steps.options))
+        after = th.lerp(
+            pick(values, steps.options), values.amax(-1), self.policy.controller.stop_probs(features, steps.options)
+        )
         yield steps, policy_gradient.returns(rollout, after.reshape(rollout.rewards.shape), self.gamma).flatten()
 
     def _losses(self, steps: Steps, returns: Tensor) -> Loss:
         features = self.policy.encoder(steps.observations)
-        option_values, (log_probs, entropy) = self.policy.controller.values(features), action_terms(self.policy.controller, features, steps)
+        option_values, (log_probs, entropy) = (
+            self.policy.controller.values(features),
+            action_terms(self.policy.controller, features, steps),
+        )
         values, previous = pick(option_values, steps.options), steps.previous_options
         policy_loss = policy_gradient.score_loss(log_probs, returns - values)
         value_loss = policy_gradient.value_loss(values, returns)

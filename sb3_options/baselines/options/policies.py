@@ -6,10 +6,10 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
 
+from sb3_options.baselines.options.networks import EmbeddedOptions, OptionHeads, TerminatingOptions
 from sb3_options.common.forcing import PolicyWithOptions
 from sb3_options.common.on_policy import RolloutPolicy
 from sb3_options.common.policy import TensorState
-from sb3_options.baselines.options.networks import EmbeddedOptions, OptionHeads, TerminatingOptions
 from sb3_options.support import checks
 from sb3_options.support.spaces import TensorObservation
 

@@ -4,13 +4,12 @@ from typing import Any
 
 from torch import Tensor
 
-from sb3_options.common.on_policy import RolloutAlgorithm, aliases
-from sb3_options.baselines.options.base import OptionCount, action_terms, Steps
+from sb3_options.baselines.options.base import Steps, action_terms
 from sb3_options.baselines.options.proximal import Evaluation, ProximalOptions
 from sb3_options.common import settings
-from sb3_options.networks.distributions import pick
 from sb3_options.learner.objective import Loss
 from sb3_options.losses.policy_gradient import entropy_of, termination_loss
+from sb3_options.networks.distributions import pick
 
 
 class PPOC(ProximalOptions):

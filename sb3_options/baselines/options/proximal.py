@@ -10,12 +10,12 @@ import torch as th
 from stable_baselines3.common.utils import FloatSchedule
 from torch import Tensor
 
-from sb3_options.common.on_policy import RolloutAlgorithm, aliases
-from sb3_options.baselines.options.base import OptionCount, action_terms, Steps, steps_of
+from sb3_options.baselines.options.base import OptionCount, Steps, steps_of
 from sb3_options.baselines.options.policies import OptionPolicy
 from sb3_options.common import settings
-from sb3_options.losses import policy_gradient
+from sb3_options.common.on_policy import RolloutAlgorithm, aliases
 from sb3_options.learner.objective import Loss
+from sb3_options.losses import policy_gradient
 from sb3_options.replay.rollouts import Rollout, as_rows
 from sb3_options.support.nesting import map_leaves
 

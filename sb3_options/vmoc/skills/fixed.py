@@ -1,5 +1,6 @@
 """Options that a user brings: functions, or trained SB3 models."""
 
+import io
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,10 +14,7 @@ from stable_baselines3.common.policies import BasePolicy
 
 from sb3_options.common.policy import StatefulPolicy
 from sb3_options.networks.heads import ActionHead
-from sb3_options.support import checks
-from sb3_options.support.spaces import join, parts
-import io
-from sb3_options.support import normalizers
+from sb3_options.support import checks, normalizers
 from sb3_options.support.normalizers import Statistics
 from sb3_options.upgrade import pickles
 
@@ -91,7 +89,14 @@ def check_spaces(options: list[FixedOption], action_space: spaces.Space) -> None
             raise ValueError(f"fixed_options[{index}] acts in {option.policy.action_space}. Give one for {action_space}.")
 
 
-def run(options: list[FixedOption], index: int, observation: Any, head: ActionHead, mask: np.ndarray | None, statistics: Statistics | None) -> np.ndarray:
+def run(
+    options: list[FixedOption],
+    index: int,
+    observation: Any,
+    head: ActionHead,
+    mask: np.ndarray | None,
+    statistics: Statistics | None,
+) -> np.ndarray:
     """One option's action, scaled to [-1, 1] or as indices from 0."""
     option = options[index]
     action = option(observation, statistics) if isinstance(option, TrainedOption) else option(observation)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch as th
 from torch import Tensor
 
-from sb3_options.networks.distributions import pick
 from sb3_options.learner.objective import Loss, Objective, Transitions
 from sb3_options.losses.values import td_targets, twin_loss
+from sb3_options.networks.distributions import pick
 from sb3_options.replay.views import OptionSamples
 from sb3_options.vmoc.skills.repertoire import Chooser, Skills
 

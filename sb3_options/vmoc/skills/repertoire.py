@@ -11,10 +11,10 @@ from sb3_options.learner.averaging import AveragedWeights
 from sb3_options.networks.controllers import Layers
 from sb3_options.networks.distributions import pick
 from sb3_options.networks.layers import target_of
-from sb3_options.vmoc.controller import OptionActorCritic
 from sb3_options.networks.option_heads import NO_OPTION, OptionCritic
-from sb3_options.vmoc.skills.space import SkillSpace
 from sb3_options.support.spaces import TensorObservation
+from sb3_options.vmoc.controller import OptionActorCritic
+from sb3_options.vmoc.skills.space import SkillSpace
 
 #: By how much, in units of the largest return, another option must be better for the running one to stop.
 _SWITCH_MARGIN = 0.01
@@ -51,7 +51,7 @@ class Skills(nn.Module):
         if not self.is_kept[options].all():
             source = self.average.acting_for(self).learner
             weights = source.actor.state_dict()
-            if self.keeps_some and not all(th.equal(value, weights[name]) for name, value in self.kept.named_parameters()):
+            if self.is_kept.any() and not all(th.equal(value, weights[name]) for name, value in self.kept.named_parameters()):
                 earlier = self.is_kept.nonzero().flatten().tolist()
                 raise ValueError(
                     f"freeze_options cannot add to the skills {earlier}, which were frozen while the others learnt on: one "

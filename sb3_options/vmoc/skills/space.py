@@ -1,7 +1,6 @@
 """The space that skills move in: the two features of the observation that change most slowly."""
 
 import math
-from typing import Any
 
 import torch as th
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_image_space

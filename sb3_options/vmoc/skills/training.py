@@ -1,26 +1,23 @@
 """VMOC's training where its options are skills: which learner an update is for, and on which steps."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
-
-from sb3_options.networks.option_heads import NO_OPTION
-from sb3_options.learner.objective import Loss, total
-from sb3_options.learner.perception import perceive_steps
-from sb3_options.replay import samplers
-from sb3_options.replay.transfer import send
-from sb3_options.replay.views import OptionSamples, read_spans, read_steps, read_stretches, steps_under
-from sb3_options.vmoc.skills.exploration import Spell
-from sb3_options.vmoc.skills.objectives import ChooserBackup, SkillSteps, as_skill_transitions
-from dataclasses import dataclass
 from stable_baselines3.common.vec_env import VecNormalize
+
 from sb3_options.learner import replay_statistics
 from sb3_options.learner.assembly import control_objectives, learn_from
+from sb3_options.learner.objective import Loss
+from sb3_options.learner.perception import perceive_steps
 from sb3_options.networks.encoder import Encoder
+from sb3_options.replay import samplers
 from sb3_options.replay.carried import WithOptions
 from sb3_options.replay.ring import EpisodeBuffer
-from sb3_options.replay.views import DistinctSteps
+from sb3_options.replay.transfer import send
+from sb3_options.replay.views import DistinctSteps, OptionSamples, read_spans, read_steps, read_stretches, steps_under
+from sb3_options.vmoc.skills.objectives import ChooserBackup, SkillSteps, as_skill_transitions
 from sb3_options.vmoc.skills.plan import Plan
 from sb3_options.vmoc.skills.repertoire import Chooser, Skills
 
@@ -69,7 +66,9 @@ class SkillTraining:
             self.plan.update(buffer, not self.ignores_rewards)
         self.chooser.is_active.fill_(self.uses_options and self.plan.eventful_episodes > 0)
 
-    def update_statistics(self, buffer: EpisodeBuffer, normalizer: VecNormalize | None, steps: DistinctSteps, weight: int) -> None:
+    def update_statistics(
+        self, buffer: EpisodeBuffer, normalizer: VecNormalize | None, steps: DistinctSteps, weight: int
+    ) -> None:
         """Bring the plan, the chooser's unit and the skill space up to date with the replay buffer."""
         self.update_plan(buffer)
         if self.uses_options:
