@@ -8,13 +8,6 @@ mujoco:
   seeds: 3
   arguments: -n 100000
 
-warm-up:
-  variants:
-    vmoc-short-warm-up: vmoc -params learning_starts:1000
-  envs: [HalfCheetah-v5]
-  seeds: 3
-  arguments: -n 100000
-
 literal:
   variants:
     vmoc-paper: vmoc -conf vmoc-paper

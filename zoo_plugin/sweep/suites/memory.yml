@@ -4,8 +4,6 @@ memory:
     svqn: svqn
     svqn-vae: svqn -params kl_coef:0.01 reconstruction_coef:1 prediction_coef:0
     svqn-no-model: svqn -params prediction_coef:0
-    # The same as svqn at its defaults. Commands and sweep folders that name it have to go on working.
-    svqn-no-vae: svqn -params kl_coef:0 reconstruction_coef:0
     adrqn: adrqn
     dqn-stacked: dqn -conf dqn-stacked
     ppo_lstm: ppo_lstm -conf ppo_lstm-small
