@@ -161,7 +161,8 @@ class Plane(gym.Env):
 def plane_demonstration(seed: int) -> dict[str, list[Any]]:
     """An episode of :class:`Plane` that heads straight for the goal, as ``add_demonstrations`` takes it."""
     env, action = Plane(), np.array([1, 0], np.float32)
-    observations, rewards, terminations = [env.reset(seed=seed)[0]], [], []
+    observations, rewards = [env.reset(seed=seed)[0]], []
+    terminations: list[bool] = []
     while not any(terminations):
         observation, reward, terminated, _, _ = env.step(action)
         observations.append(observation)
@@ -212,7 +213,7 @@ def grid(env_id: str) -> gym.Env:
     return GridObservation(gym.make(f"minigrid:{env_id}"))
 
 
-for _name, _entry_point, _arguments in [
+_TASKS: list[tuple[str, str, dict[str, Any]]] = [
     ("LongCue100", "LongCue", {"length": 100}),
     ("Tiger", "Tiger", {}),
     ("Inventory", "Inventory", {}),
@@ -224,7 +225,8 @@ for _name, _entry_point, _arguments in [
     ("PointMazeFarCorner", "far_corner_maze", {}),
     ("GridMemoryS7", "grid", {"env_id": "MiniGrid-MemoryS7-v0"}),
     ("GridDoorKey8x8", "grid", {"env_id": "MiniGrid-DoorKey-8x8-v0"}),
-]:
+]
+for _name, _entry_point, _arguments in _TASKS:
     gym.register(f"{_name}-v0", f"{__name__}:{_entry_point}", kwargs=_arguments)
 
 gym.register(
