@@ -31,9 +31,9 @@ import gymnasium as gym
 import numpy as np
 import rl_zoo3
 import rl_zoo3.import_envs
-import tasks
 
 import results_file
+import tasks
 import zoo_plugin
 from zoo_plugin.report.interval import interquartile_mean
 from zoo_plugin.report.log_folder import read_evaluations

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch as th
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-
-from helpers import AGENTS, BOTH, BOX, Counter, small, weights
-from sb3_options import SVQN, VMOC
 from test_sb3_api import OWN as OWN_CHANGES
 from test_sb3_api import SHARED as SHARED_CHANGES
 from test_settings import OWN, SHARED
+
+from helpers import AGENTS, BOTH, BOX, Counter, small, weights
+from sb3_options import SVQN, VMOC
 
 
 @pytest.mark.parametrize("agent", OWN_CHANGES)

@@ -8,6 +8,7 @@ import torch as th
 from pytest import approx
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv
+from test_formats import VERSION_1
 from torch import nn, tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
@@ -18,7 +19,6 @@ from sb3_options.networks.categorical import CategoricalCritic, input_gains
 from sb3_options.networks.normalization import StandardizeSpikes
 from sb3_options.replay.returns import largest_return, terminating_share
 from sb3_options.replay.samplers import rows_favouring_new
-from test_formats import VERSION_1
 
 ATOMS = np.linspace(-5, 5, 51)
 

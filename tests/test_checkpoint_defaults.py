@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from stable_baselines3.common.env_util import make_vec_env
+from test_checkpoint import At, crashed
+from test_sweep import FORMAT_1, FORMAT_1_SWEEP, command, here, in_process  # noqa: F401
 
 import sb3_options
 from fixtures import write
@@ -22,8 +24,6 @@ from sb3_options.svqn.recurrent import RecurrentAlgorithm
 from sb3_options.upgrade import arguments
 from sb3_options.upgrade import checkpoints as format_1
 from sb3_options.vmoc import policies
-from test_checkpoint import At, crashed
-from test_sweep import FORMAT_1, FORMAT_1_SWEEP, command, here, in_process  # noqa: F401
 
 VERSION_1 = Path(__file__).parent / "fixtures" / "v1"
 NEW_DEFAULTS = {"learning_rate": 0.123, "tau": 0.77, "n_steps": 7, "ent_coef": "auto_0.07", "target_entropy": 0.3}

@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch as th
 from stable_baselines3.common.utils import LinearSchedule
+from test_sb3_api import ACTIONS, OBSERVATIONS
 
 from helpers import (
     AGENTS,
@@ -28,7 +29,6 @@ from helpers import (
 from sb3_options import ADRQN, DRQN, SVQN, VMOC, RecurrentSAC
 from sb3_options.accelerate import graphs
 from sb3_options.accelerate.compilation import CompiledLosses
-from test_sb3_api import ACTIONS, OBSERVATIONS
 
 pytestmark = [
     pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA GPU"),

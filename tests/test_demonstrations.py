@@ -8,13 +8,13 @@ from minari.data_collector import EpisodeBuffer
 from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
+from test_checkpoint import At
+from test_sb3_api import OBSERVATIONS
 
 from helpers import AGENTS, BOX, IMAGE, Counter, Masked, Sampled, randomize, round_trip, small, with_memory
 from sb3_options import SVQN, VMOC, ResumableCheckpoint
 from sb3_options.common import demonstrating
 from sb3_options.svqn import SequenceReplayBuffer
-from test_checkpoint import At
-from test_sb3_api import OBSERVATIONS
 from zoo_plugin.demonstrations import AddDemonstrations
 
 
@@ -230,7 +230,7 @@ def test_a_long_episode_is_followed_in_pieces_that_each_have_a_run_up(monkeypatc
     def states():
         return (
             small(SVQN, Counter(action_space=BOX))
-            .add_demonstrations([episode(1, 200), episode(2, 9)])
+            .add_demonstrations([episode(1, 200, observations=np.sin(np.arange(402)).reshape(-1, 2)), episode(2, 9)])
             .replay_buffer.columns["states"]
         )
 

@@ -7,12 +7,12 @@ import pytest
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize, unwrap_vec_normalize
+from test_sb3_api import ACTIONS, OBSERVATIONS
 
 from helpers import Masked, Sampled, randomize, small, with_skills
 from sb3_options import DSQN, SVQN, VMOC
 from sb3_options.analysis import export_onnx
 from sb3_options.support.masks import has_masks, read_masks
-from test_sb3_api import ACTIONS, OBSERVATIONS
 from zoo_plugin import cli
 from zoo_plugin.runs import SavedRun
 

@@ -26,7 +26,9 @@ def test_the_factored_policy_is_the_softmax_over_all_combinations():
     assert head.value_of(values.expand(4, -1), legal).tolist() == joint.tolist()
     assert [policy.log_prob(action[None]).item() for action in legal] == approx((joint / 2).log_softmax(0).tolist(), abs=1e-6)
     assert policy.entropy().item() == approx(th.distributions.Categorical(logits=joint / 2).entropy().item())
-    assert soft_q_value(policy, values, th.tensor(2.0)).item() == approx(2 * (joint / 2).exp().mean().log().item())
+    assert soft_q_value(policy, values, th.tensor(2.0), policy.largest_entropy()).item() == approx(
+        2 * (joint / 2).exp().mean().log().item()
+    )
     assert head.encode(th.tensor([[1, 2], [-1, -1]])).tolist() == [[0, 1, 0, 0, 1], [0] * 5]
 
 

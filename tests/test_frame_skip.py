@@ -9,9 +9,9 @@ import rl_zoo3
 import yaml
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.atari_wrappers import MaxAndSkipEnv
-from sweep_helpers import command, here, in_process  # noqa: F401
 
 import zoo_plugin
+from sweep_helpers import command, here, in_process  # noqa: F401
 from zoo_plugin import atari
 from zoo_plugin.runs import SavedRun
 

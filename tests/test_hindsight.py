@@ -103,13 +103,12 @@ def test_hindsight_solves_bit_flipping_where_plain_replay_does_not():
             "learning_rate": 3e-3,
             "gamma": 0.9,
             "tau": 0.1,
-            "n_steps": 1,
         }
-        model = with_skills(BitFlippingEnv(10), {"net_arch": [64]}, n_options=1, buffer_size=9999, **quick, **settings).learn(
+        model = with_skills(BitFlippingEnv(13), {"net_arch": [64]}, n_options=1, buffer_size=9999, **quick, **settings).learn(
             2400
         )
-        env = make_vec_env(BitFlippingEnv, 10, seed=1, env_kwargs={"n_bits": 10})
-        return np.mean(np.array(evaluate_policy(model, env, 50, return_episode_rewards=True)[1]) < 10)
+        env = make_vec_env(BitFlippingEnv, 10, seed=1, env_kwargs={"n_bits": 13})
+        return np.mean(np.array(evaluate_policy(model, env, 50, return_episode_rewards=True)[1]) < 13)
 
     assert success(**her()) > 0.8 > 0.3 > success()
 

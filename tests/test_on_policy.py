@@ -11,14 +11,14 @@ from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
+from test_export import compare
+from test_hidden_state import Recall
 
 import zoo_plugin
 from helpers import BOX, IMAGE, ON_POLICY, Counter, Masked, Sampled, StopAt, on_policy, randomize, weights
 from sb3_options import DAC, DVRL, IOPG, MOPG, OC, PPOC, MaskableEvalCallback, ResumableCheckpoint, evaluate_policy
 from sb3_options.analysis import export_onnx
 from sb3_options.common import settings
-from test_export import compare
-from test_hidden_state import Recall
 from zoo_plugin import cli
 from zoo_plugin.blocks import check_block
 

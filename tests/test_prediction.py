@@ -7,6 +7,7 @@ import torch as th
 from gymnasium import spaces
 from pytest import approx
 from stable_baselines3.common.vec_env import DummyVecEnv
+from test_formats import VERSION_1
 
 from helpers import (
     BOX,
@@ -24,7 +25,6 @@ from helpers import (
 from sb3_options import DRQN, SVQN
 from sb3_options.analysis.belief_report import foresee
 from sb3_options.svqn.dropout import drop_frames, droppable_keys
-from test_formats import VERSION_1
 
 
 def test_the_prediction_loss_equals_a_plain_loop():

@@ -9,12 +9,12 @@ import time
 
 import numpy as np
 import pytest
+from test_checkpoint import At
 
 import kills
 from helpers import Counter, small
 from sb3_options import SVQN, ResumableCheckpoint
 from sb3_options.checkpoint import store
-from test_checkpoint import At
 
 
 def test_a_run_killed_again_and_again_keeps_every_checkpointed_transition(tmp_path):

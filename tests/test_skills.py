@@ -10,6 +10,7 @@ from pytest import approx
 from stable_baselines3 import SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
+from test_sb3_api import OBSERVATIONS
 
 from helpers import BOX, Counter, Masked, Sampled, randomize, small, weights, with_skills, with_territories
 from sb3_options import SVQN, VMOC, ResumableCheckpoint
@@ -21,7 +22,6 @@ from sb3_options.replay.views import read_stretches
 from sb3_options.vmoc.skills.objectives import SkillSteps, as_skill_transitions
 from sb3_options.vmoc.skills.space import shrinking_axes, slow_directions
 from sb3_options.vmoc.skills.training import ChooserSteps
-from test_sb3_api import OBSERVATIONS
 
 STATES = np.random.default_rng(0).normal(size=(8, 2)).astype(np.float32)
 

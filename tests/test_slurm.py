@@ -12,10 +12,10 @@ import pytest
 
 # Importing it closes every logging handler, and within a test that would close the stream that pytest captures.
 import submitit  # noqa: F401
+from test_sweep import TINY, command, saved_steps, start, wait_for
 
 import slurm
 from sb3_options import VMOC
-from test_sweep import TINY, command, saved_steps, start, wait_for
 from zoo_plugin.sweep import folders, worker
 from zoo_plugin.sweep import slurm as sweep_slurm
 from zoo_plugin.sweep.plan import Run

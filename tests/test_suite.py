@@ -5,14 +5,14 @@ import json
 import gymnasium as gym
 import numpy as np
 import pytest
-import suite
-import tasks
 import torch as th
 from gymnasium.utils.env_checker import check_env
 from pytest import approx
 from rl_zoo3.exp_manager import ExperimentManager
 
 import results_file
+import suite
+import tasks
 import zoo_plugin
 from sb3_options import SVQN, VMOC
 

@@ -17,10 +17,10 @@ import psutil
 import pytest
 import rl_zoo3
 from filelock import FileLock
-from sweep_helpers import FORMAT_1, FORMAT_1_SWEEP, TINY, command, here, in_process, saved_steps, start, wait_for  # noqa: F401
 
 import zoo_plugin
 from sb3_options import VMOC
+from sweep_helpers import FORMAT_1, FORMAT_1_SWEEP, TINY, command, here, in_process, saved_steps, start, wait_for  # noqa: F401
 from zoo_plugin.sweep import arguments, folders, local, worker
 from zoo_plugin.sweep.folders import RunFolder
 from zoo_plugin.sweep.plan import SUITES, Run

@@ -9,8 +9,8 @@ import numpy as np
 import optuna
 import pytest
 import rl_zoo3
-from sweep_helpers import command, here, in_process  # noqa: F401
 
+from sweep_helpers import command, here, in_process  # noqa: F401
 from zoo_plugin import studies
 from zoo_plugin.sweep import folders
 from zoo_plugin.sweep.folders import RunFolder

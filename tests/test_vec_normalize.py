@@ -45,9 +45,9 @@ def test_a_fixed_option_acts_as_its_model_did(expert, host, tmp_path):
         assert actions(one, option=4) == approx(expected, abs=1e-4)
 
 
-def test_one_of_sb3_s_models_that_has_lost_its_statistics_is_refused(tmp_path):
+def test_one_of_sb3_s_models_that_may_have_lost_its_statistics_is_refused(tmp_path):
     SAC("MlpPolicy", far_env(), buffer_size=99, learning_starts=99).learn(9).save(tmp_path / "model")
-    with pytest.raises(ValueError, match=r"fixed_options\[0\] was trained under a VecNormalize"):
+    with pytest.raises(ValueError, match=r"whether fixed_options\[0\] was trained under one"):
         with_skills(far_env(), fixed_options=[SAC.load(tmp_path / "model")])
 
 

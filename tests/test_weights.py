@@ -8,10 +8,10 @@ import torch as th
 from pytest import approx
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
-from tasks import Plane
 
 from helpers import AGENTS, BOX, EVERY_AGENT, IMAGE, Counter, Sampled, randomize, small, weights, with_skills
 from sb3_options import DRQN, SVQN, VMOC, evaluate_policy
+from tasks import Plane
 
 OBSERVATIONS = np.random.default_rng(0).normal(size=(32, 2)).astype(np.float32)
 

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch as th
@@ -24,8 +24,10 @@ from sb3_options.common.algorithm import Algorithm, Metrics
 from sb3_options.common.demonstrating import file_episodes
 from sb3_options.common.env_output import check_observation, check_rewards, own_copy
 from sb3_options.learner import replay_statistics
-from sb3_options.learner.assembly import learn_from
+from sb3_options.learner.assembly import FIRST_RATE, automatic_rate, learn_from
+from sb3_options.learner.exploration import Exploration
 from sb3_options.learner.objective import Objective, Transitions
+from sb3_options.networks.controllers import QController
 from sb3_options.replay import hindsight
 from sb3_options.replay.demonstrations import read_episodes
 from sb3_options.replay.files import load_buffer, save_buffer
@@ -41,8 +43,6 @@ from sb3_options.support.spaces import ObservationLayout, choice_sizes
 #: The settings that decide what a replay buffer stores, rather than how it is read.
 _STORAGE_SETTINGS = ("buffer_size", "replay_buffer_class", "replay_buffer_kwargs", "store_states")
 
-#: ``learning_rate="auto"`` falls from the first to the second.
-_FIRST_RATE, _LAST_RATE = 1e-3, 3e-4
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ReplayAlgorithm")
 
 
@@ -58,12 +58,13 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
     n_steps: Any
     replay_buffer: EpisodeBuffer
     _sb3_settings = frozenset(checks.argument_names(OffPolicyAlgorithm))
-    #: The updates over which ``learning_rate="auto"`` falls.
-    _decay_updates: ClassVar[int] = 100_000
     #: The buffer's size when its statistics were last taken. At 0, the next update takes them.
     _size_last_seen = 0
     #: Whether a call of ``learn`` is under way.
     _is_learning = False
+    _explores = np.zeros((), bool)
+    #: How much of the next step's error a Q-network's target takes in where its policy agrees.
+    _trace_decay = 0.0
 
     @abstractmethod
     def _make_objectives(self) -> list[Objective]:
@@ -120,13 +121,13 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         super().rebuild(changes, layout)
 
     def _setup_lr_schedule(self) -> None:
-        self.lr_schedule = FloatSchedule(_FIRST_RATE if self.learning_rate == "auto" else self.learning_rate)
+        self.lr_schedule = FloatSchedule(FIRST_RATE if self.learning_rate == "auto" else self.learning_rate)
 
     def _update_learning_rate(self, optimizers: Any) -> None:
         if self.learning_rate != "auto":
             return super()._update_learning_rate(optimizers)
         # It follows the updates and not the progress, so it goes on smoothly when a run is extended.
-        rate = _FIRST_RATE + (_LAST_RATE - _FIRST_RATE) * min(self._n_updates / self._decay_updates, 1.0)
+        rate = automatic_rate(self.policy.controller, self._n_updates)
         self.logger.record("train/learning_rate", rate)
         update_learning_rate(optimizers, rate)
 
@@ -278,6 +279,7 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
     def _forget_episodes(self) -> None:
         super()._forget_episodes()
         self.replay_buffer.cut_episodes()
+        self._explores = np.zeros(self.n_envs, bool)
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -291,8 +293,11 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         warming_up = self.num_timesteps < learning_starts and self._n_updates == 0
         self._last_obs = own_copy(self._last_obs)
         with th.no_grad():
-            observation, state = policy.obs_to_tensor(self._last_obs)[0], tuple(map(policy.to_tensor, self._last_state))
-            chosen, state = self._runner.act(policy.step, observation, state, False, masks, *self._controls(warming_up))
+            observation, before = policy.obs_to_tensor(self._last_obs)[0], tuple(map(policy.to_tensor, self._last_state))
+            explores = self._draw_explorer_episodes()
+            chosen, state = self._runner.act(policy.step, observation, before, False, masks, *self._controls(warming_up))
+            if explores.any():
+                chosen[explores] = policy.explorer_actions(observation, before, masks)[explores]
         next_state = tuple(part.cpu().numpy().copy() for part in state)
         if warming_up:
             actions = policy.head.random_actions(n_envs, self._last_masks)
@@ -304,6 +309,12 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             actions = (actions + noise).clip(-1, 1).astype(np.float32)
         self._pending_state = policy.with_action(next_state, actions)
         return policy.to_env_actions(actions), actions
+
+    def _draw_explorer_episodes(self) -> np.ndarray:
+        """For each env, whether the explorer runs its present episode."""
+        if self.policy.explorer is not None and (starts := np.asarray(self._last_episode_starts, bool)).any():
+            self._explores = np.where(starts, np.random.random(self.n_envs) < self.policy.novelty_share, self._explores)
+        return self._explores
 
     def _controls(self, warming_up: bool) -> tuple[Any, ...]:
         """Further arguments of the policy's ``step``, by which an algorithm steers its exploration."""
@@ -398,7 +409,7 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             largest = replay_statistics.largest_return(buffer, self._replay_normalizer, steps)
             bonus = paid_for_ever(controller.largest_bonus(), self.gamma)
             replay_statistics.follow_largest(controller.largest_return, largest + bonus)
-        if self.n_steps == "auto" and hasattr(controller, "actor"):
+        if self.n_steps == "auto" and not isinstance(controller, QController):
             replay_statistics.choose_horizons(buffer)
 
     def _gradient_step(self, arguments: tuple[Any, ...], tau: float | None) -> tuple[tuple[str, ...], Tensor]:
@@ -415,4 +426,9 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
 
     def _losses(self, samples: Any, with_delayed: bool = True) -> tuple[Tensor, dict[str, Tensor]]:
         """The sum of the objectives, and the scalars to log."""
-        return learn_from(self._perceive(samples), self.policy.controller, self._objectives, with_delayed)
+        objectives = [*self._objectives, *self._exploration()]
+        return learn_from(self._perceive(samples), self.policy.controller, objectives, with_delayed)
+
+    def _exploration(self) -> list[Objective]:
+        explorer = self.policy.explorer
+        return [] if explorer is None else [Exploration(explorer, self.policy.encoder.preprocessor, self._trace_decay)]

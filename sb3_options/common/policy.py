@@ -9,12 +9,14 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_device
 from torch import Tensor, nn
 
 from sb3_options.learner.averaging import AveragedWeights
+from sb3_options.learner.exploration import Explorer
 from sb3_options.learner.upkeep import Upkeep, make_optimizer
 from sb3_options.networks.beliefs import Belief
 from sb3_options.networks.controllers import Controller, Layers
@@ -65,6 +67,7 @@ class StatefulPolicy(BasePolicy):
     :param n_critics: The number of twins in each critic.
     :param optimizer_class: Adam and AdamW run fused.
     :param optimizer_kwargs: Passed to the optimiser.
+    :param novelty_share: The share of training episodes that an explorer runs, which is paid for novelty. At 0 there is none.
     """
 
     #: The features extractor for a simple space. ``None`` chooses by the space.
@@ -75,6 +78,7 @@ class StatefulPolicy(BasePolicy):
     belief: Belief | None
     controller: Controller
     average: AveragedWeights | None
+    explorer: Explorer | None
     #: Those of the ``VecNormalize`` whose observations the policy is given: empty if none, ``None`` if they are unknown.
     vec_normalize_statistics: Statistics | None
 
@@ -95,6 +99,7 @@ class StatefulPolicy(BasePolicy):
         privileged_keys: list[str] | None = None,
         subtract_background: bool = False,
         predict_with_target: bool | None = None,
+        novelty_share: float = 0.0,
     ) -> None:
         check_spaces(observation_space, action_space)
         if th.get_default_dtype() != th.float32:
@@ -146,7 +151,11 @@ class StatefulPolicy(BasePolicy):
             self.encoder.add_privileged(ObservationLayout(hidden), *preprocessing)
         self.belief = None
         self._build_parts()
-        self.average = self._make_average()
+        self.average, self.explorer = self._make_average(), None
+        self.novelty_share = checks.number(0, 1)("novelty_share", novelty_share)
+        if self.novelty_share:
+            n_inputs = sum(int(get_flattened_obs_dim(part)) for part in parts(self.encoder.space).values())  # type: ignore[arg-type]
+            self.explorer = Explorer((self.belief or self.encoder).size, n_inputs, self.head, self._layers())
         self.optimizer = make_optimizer(self, optimizer_class, self.optimizer_kwargs, lr_schedule(1))
         self.upkeep = Upkeep(self)
         for register in (self.register_state_dict_pre_hook, self.register_load_state_dict_pre_hook):
@@ -176,6 +185,8 @@ class StatefulPolicy(BasePolicy):
             self.encoder.update_statistics(steps.observations, weight)
         if self.belief is not None and self.belief.changes is not None:
             self.belief.changes.update(steps.observations, steps.next_observations, weight)
+        if self.explorer is not None:
+            self.explorer.remember(self.encoder.preprocessor(steps.observations))
 
     def part_holding(self, name: str) -> str | None:
         """The part that has a network, parameter or buffer of this name, unless the policy has one itself."""
@@ -227,6 +238,10 @@ class StatefulPolicy(BasePolicy):
         features, memory = self.perceive(observation, state)
         actions, next_state = self.controller.act(features, state, deterministic, action_masks, **controls)
         return actions, next_state if memory is None else (*next_state, memory, actions.clone())
+
+    def explorer_actions(self, observation: TensorObservation, state: TensorState, action_masks: Tensor | None) -> Tensor:
+        assert self.explorer is not None
+        return self.explorer.controller.act(self.perceive(observation, state)[0], (), False, action_masks)[0]
 
     def amend_actions(
         self, actions: np.ndarray, observation: Any, state: State, action_masks: np.ndarray | None

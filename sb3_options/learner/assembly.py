@@ -10,6 +10,19 @@ from sb3_options.learner.q_learning import SoftQLearning
 from sb3_options.learner.sac import PolicyEvaluation, PolicyImprovement
 from sb3_options.networks.controllers import QController
 
+FIRST_RATE = 1e-3
+#: An actor's rate falls evenly to the first number, over so many updates.
+_ACTOR_RATE, _ACTOR_UPDATES = 3e-4, 100_000
+#: A Q-network's falls as one over the updates, to half after so many, and to the first number at last.
+_Q_RATE, _Q_UPDATES = 1e-4, 2000
+
+
+def automatic_rate(controller: Any, n_updates: int) -> float:
+    """``learning_rate="auto"``. A Q-network acts on gaps between values, which are far smaller than its targets' noise."""
+    if isinstance(controller, QController):
+        return max(FIRST_RATE / (1 + n_updates / _Q_UPDATES), _Q_RATE)
+    return FIRST_RATE + (_ACTOR_RATE - FIRST_RATE) * min(n_updates / _ACTOR_UPDATES, 1.0)
+
 
 def control_objectives(
     controller: Any, target_entropy: float | str, weigh: Callable[[Tensor], Tensor] | None = None, trace_decay: float = 0.0

@@ -1,6 +1,7 @@
 """An average of the acting networks' recent weights, which acts more steadily than the latest do."""
 
 import copy
+from collections import defaultdict
 from itertools import compress
 from typing import Any, NamedTuple, TypeVar
 
@@ -24,11 +25,15 @@ class _Network(NamedTuple):
     tensors: list[tuple[nn.Module, nn.Module, str]]
 
 
-def _replaced(module: Owner, path: str, part: Any) -> Owner:
-    """A view of ``module`` that has ``part`` at a dotted path, and shares all else."""
-    name, _, rest = path.partition(".")
-    view = copy.copy(module)
-    vars(view)[name] = _replaced(getattr(module, name), rest, part) if rest else part
+def _replaced(module: Owner, replacements: dict[str, Any]) -> Owner:
+    """A view of ``module`` that has other parts at some dotted paths, and shares all else."""
+    view = object.__new__(type(module))
+    vars(view).update(vars(module))
+    nested: dict[str, dict[str, Any]] = defaultdict(dict)
+    for path, part in replacements.items():
+        name, _, rest = path.partition(".")
+        (nested[name] if rest else vars(view))[rest or name] = part
+    vars(view).update({name: _replaced(getattr(module, name), inner) for name, inner in nested.items()})
     return view
 
 
@@ -66,9 +71,7 @@ class AveragedWeights(nn.Module):
     def acting_for(self, owner: Owner) -> Owner:
         """A view of the owner that has the averaged networks in place of the latest."""
         self.check()
-        for name, path in self.paths.items():
-            owner = _replaced(owner, path, getattr(self, name))
-        return owner
+        return _replaced(owner, {path: getattr(self, name) for name, path in self.paths.items()})
 
     def begin_training(self) -> None:
         """From here until the next :meth:`check`, changes to the latest weights count as learning."""
@@ -79,17 +82,15 @@ class AveragedWeights(nn.Module):
     @th.no_grad()
     def check(self) -> None:
         """Start again from the latest weights if anything but training has changed them."""
-        pairs = [
-            (getattr(average, name), getattr(latest, name))
-            for _, tensors in self._networks
-            for average, latest, name in tensors
-        ]
-        checksum = int(th.stack([latest.float().view(th.int32).sum() for _, latest in pairs]).sum()) % _MODULUS
-        if self.count == 0 or not (self._is_training or self.checksum.item() in (checksum, UNCHECKED)):
-            for average, latest in pairs:
-                average.copy_(latest)
+        entries = [entry for network in self._networks for entry in network.tensors]
+        values = [getattr(latest, name) for _, latest, name in entries]
+        checksum = int(th.cat([value.reshape(-1) for value in values]).float().view(th.int32).sum()) % _MODULUS
+        if self.count.item() == 0 or not (self._is_training or self.checksum.item() in (checksum, UNCHECKED)):
+            for (average, _, name), value in zip(entries, values, strict=True):
+                getattr(average, name).copy_(value)
         self.checksum.fill_(checksum)
-        self._is_training = False
+        # Assigning to a module is slow, and this runs in every call of predict.
+        vars(self)["_is_training"] = False
 
     @th.no_grad()
     def take_in(self) -> None:

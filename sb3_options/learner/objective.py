@@ -36,6 +36,8 @@ class Transitions(NamedTuple):
     previous_options: Tensor | None = None
     last_options: Tensor | None = None
     target_features: Callable[[], Tensor] | None = None
+    #: A way to get the observations that the next states are made of.
+    next_observations: Callable[[], Any] | None = None
     #: For windows: the windows themselves, whose time and batch axes were flattened into rows, and any latent states.
     windows: SequenceSamples | None = None
     latents: Latents | None = None

@@ -33,6 +33,7 @@ def perceive_steps(encoder: Encoder, steps: OptionSamples) -> Transitions:
         options=steps.options,
         previous_options=steps.previous_options,
         last_options=steps.last_options,
+        next_observations=lambda: steps.next_observations,
         target_features=lambda: encoder.for_critics(encoder.critic_extractor_target(inputs), steps.observations),
     )
 
@@ -55,6 +56,7 @@ def perceive_windows(encoder: Encoder, belief: Belief, windows: SequenceSamples)
         mask=windows.mask.flatten(),
         action_masks=None if masks is None else masks[:length].flatten(0, 1),
         next_action_masks=None if masks is None else masks.flatten(0, 1).index_select(0, next_rows),
+        next_observations=lambda: map_parts(lambda part: part.flatten(0, 1).index_select(0, next_rows), windows.observations),
         windows=windows,
         latents=latents,
     )
@@ -70,7 +72,7 @@ def as_steps(batch: Transitions) -> Transitions:
     length, n_windows = windows.mask.shape
     times, columns = (th.arange(size, device=windows.mask.device) for size in (length, n_windows))
     rows = (times % windows.mask.sum(0).long()[:, None] * n_windows + columns[:, None]).flatten()
-    fields = batch._replace(mask=None, windows=None, latents=None)._asdict()
+    fields = batch._replace(mask=None, next_observations=None, windows=None, latents=None)._asdict()
     for name in ("options", "previous_options", "last_options"):
         fields[name] = None if getattr(windows, name) is None else getattr(windows, name).flatten()
     steps = Transitions._make(None if value is None else value.index_select(0, rows) for value in fields.values())

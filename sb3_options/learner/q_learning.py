@@ -34,7 +34,9 @@ class SoftQLearning(Objective):
                 head, controller.critic(batch.next_features).mean(0), temperature, batch.next_action_masks
             )
             next_values = controller.critic_target(batch.next_features).amin(0)
-            targets = td_targets(batch.rewards / unit, batch.discounts, soft_q_value(next_policy, next_values, temperature))
+            targets = td_targets(
+                batch.rewards / unit, batch.discounts, self._soft_value(next_policy, next_values, temperature)
+            )
             if self.trace_decay:
                 targets = self._along_windows(batch, targets, next_policy, next_values)
         q_values = controller.critic(batch.features)
@@ -45,6 +47,14 @@ class SoftQLearning(Objective):
         tuning = controller.temperature.loss(masked_mean(policy.entropy_surplus(entropy, self.target_entropy), batch.mask))
         metrics = {"critic_loss": loss, "entropy": masked_mean(entropy, batch.mask), "ent_coef": controller.ent_coef()}
         return Loss((loss if self.weigh is None else self.weigh(loss)) + tuning, metrics)
+
+    def _soft_value(self, policy: Any, q_values: Tensor, temperature: Tensor) -> Tensor:
+        # A tuned temperature is as large as the gaps between actions. Under a uniform prior, every step would then cost
+        # about as much, and the agent would hurry to end its episode. Counted from its target, entropy costs nothing on average.
+        is_tuned = self.controller.temperature.tuned
+        return soft_q_value(
+            policy, q_values, temperature, policy.target_entropy(self.target_entropy) if is_tuned else policy.largest_entropy()
+        )
 
     def _along_windows(self, batch: Transitions, targets: Tensor, next_policy: Any, next_values: Tensor) -> Tensor:
         assert batch.windows is not None

@@ -34,12 +34,13 @@ def twin_loss(predictions: Tensor, targets: Tensor, mask: Tensor | None = None) 
     return masked_mean((predictions - targets.detach()).square().mean(0), mask)
 
 
-def soft_q_value(policy: Categorical, q_values: Tensor, temperature: Tensor) -> Tensor:
-    """A state's soft value under a uniform action prior (SVQN, Eq. 8): (batch, actions) to (batch,).
+def soft_q_value(policy: Categorical, q_values: Tensor, temperature: Tensor, free_entropy: Tensor) -> Tensor:
+    """A state's soft value (SVQN, Eq. 8), in which entropy counts from ``free_entropy``: (batch, actions) to (batch,).
 
-    If the policy is the softmax of ``q_values``, this is ``temperature * log(mean(exp(q_values / temperature)))``.
+    With the largest entropy that is the paper's uniform action prior. If the policy is the softmax of ``q_values``, the
+    value is then ``temperature * log(mean(exp(q_values / temperature)))``.
     """
-    return policy.average(q_values - temperature * policy.log_probs) - temperature * policy.largest_entropy()
+    return policy.average(q_values - temperature * policy.log_probs) - temperature * free_entropy
 
 
 def gaussian_kl(mean: Tensor, log_std: Tensor, prior_mean: Tensor, prior_log_std: Tensor) -> Tensor:

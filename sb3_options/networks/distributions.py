@@ -88,10 +88,13 @@ class Categorical:
         """The log-probability of actions from the replay buffer."""
         return self.log_prob(actions[..., 0])
 
-    def entropy_surplus(self, entropy: Tensor, target: float | str) -> Tensor:
-        """How far ``entropy`` is above a target that the legal actions allow. "auto" is 30% of the largest possible."""
+    def target_entropy(self, setting: float | str) -> Tensor:
+        """As far as the legal actions allow. "auto" is 30% of the largest possible."""
         upper_bound = self.largest_entropy()
-        return entropy - (0.3 * upper_bound if isinstance(target, str) else upper_bound.clamp(max=target))
+        return 0.3 * upper_bound if isinstance(setting, str) else upper_bound.clamp(max=setting)
+
+    def entropy_surplus(self, entropy: Tensor, target: float | str) -> Tensor:
+        return entropy - self.target_entropy(target)
 
 
 class Factored(Categorical):

@@ -23,7 +23,7 @@ class SVQN(RecurrentAlgorithm):
     :param policy: ``MlpPolicy``, ``CnnPolicy`` or ``MultiInputPolicy``.
     :param env: The environment to learn from, or its Gymnasium id.
     :param learning_rate: The learning rate of every network, or a function of the progress remaining (1 to 0).
-        ``"auto"`` falls from 1e-3 to 3e-4 over the first 10,000 updates.
+        ``"auto"`` falls from 1e-3: for a Q-network to 1e-4 within 18,000 updates, and for an actor as in VMOC.
     :param buffer_size: The size of the replay buffer, in transitions.
     :param learning_starts: How many steps of random actions come before learning.
     :param batch_size: The number of windows in a gradient step, each of ``sequence_length`` transitions.

@@ -26,7 +26,7 @@ from sb3_options.svqn.recurrent_policy import CnnPolicy, MultiInputPolicy, Recur
 
 #: With ``Box`` actions, the critics have this many updates for each of the actor's.
 _POLICY_DELAY = 2
-#: With ``n_steps="auto"``, how much of the next step's error a Q-network's target takes in where its policy agrees.
+#: With ``n_steps="auto"``, the weight of the next step's error in a Q-network's target, times its action's probability.
 _TRACE_DECAY = 0.9
 #: With ``sequence_length="episode"``, a window has at most this many steps. It grows in strides of the second number,
 #: since every new length has to be recorded anew.
@@ -63,7 +63,6 @@ class RecurrentAlgorithm(ReplayAlgorithm):
     _scheduled_rate: float | None = None
     #: What ``sequence_length="episode"`` stands for at present.
     _episode_window = _WINDOW_STRIDE
-    _decay_updates = 10_000
 
     def __init__(
         self,
@@ -156,8 +155,11 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         return arguments | ({"sequence_length": self._episode_window} if self.sequence_length == "episode" else {})
 
     def _make_objectives(self) -> list[Objective]:
-        trace_decay = _TRACE_DECAY if self.n_steps == "auto" else 0.0
-        return control_objectives(self.policy.controller, self.target_entropy, self._weigh_critic_loss, trace_decay)
+        return control_objectives(self.policy.controller, self.target_entropy, self._weigh_critic_loss, self._trace_decay)
+
+    @property
+    def _trace_decay(self) -> float:  # type: ignore[override]
+        return _TRACE_DECAY if self.n_steps == "auto" else 0.0
 
     def _weigh_critic_loss(self, loss: Tensor) -> Tensor:
         """Relative to its running mean, or else in units of reward squared."""

@@ -197,6 +197,8 @@ class VMOC(ReplayAlgorithm):
         super()._check_settings()
         settings.check_target("target_option_entropy", self.target_option_entropy, "option_ent_coef", self.option_ent_coef)
         settings.check_target("target_duration", self.target_duration, "switch_cost", self.switch_cost)
+        if not self._normalizes_observations():
+            fixed.check_under_normalizer(self.fixed_options)
         frozen = self._frozen_options()
         if frozen and frozen[-1] >= self.n_options:
             raise checks.refuse("freeze_options", self.freeze_options, f"made of indices below n_options={self.n_options}")
@@ -323,7 +325,10 @@ class VMOC(ReplayAlgorithm):
         return super()._sample_action(0 if explores else learning_starts, *args, **kwargs)
 
     def _controls(self, warming_up: bool) -> tuple[Any, ...]:
-        """With skills: for each env a random option that is being held or the chooser's, or else that option 0 runs alone."""
+        """With skills: for each env a random option that is being held or the chooser's, or else that option 0 runs alone.
+
+        The explorer's steps are filed under option 0.
+        """
         training, plan = self._skill_training, self._plan
         if training is None or self._last_state is None:
             return ()
@@ -337,7 +342,7 @@ class VMOC(ReplayAlgorithm):
         options = [
             phase.next_option(plan, self.policy.n_choices, start) for phase, start in zip(self._phases, starts, strict=True)
         ]
-        return (self.policy.to_tensor(np.array(options)),)
+        return (self.policy.to_tensor(np.where(self._explores, 0, options)),)
 
     def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:
         assert self._last_state is not None and self._pending_state is not None
@@ -373,7 +378,8 @@ class VMOC(ReplayAlgorithm):
         if training is None or not isinstance(samples, SkillSteps | ChooserSteps):
             return super()._losses(samples, with_delayed)
         if isinstance(samples, SkillSteps):
-            return training.skill_losses(samples, with_delayed)
+            of_explorer = [objective(self._perceive(samples.steps)) for objective in self._exploration()]
+            return total([training.skill_losses(samples, with_delayed), *of_explorer])
         of_task = [] if samples.task is None else [Loss(*super()._losses(samples.task, with_delayed))]
         return total([*of_task, training.chooser_loss(self.policy.encoder, samples)])
 

@@ -27,11 +27,14 @@ class TrainedOption:
     """A copy of a model's deterministic policy, with the statistics of its ``VecNormalize``. Saved models name this class."""
 
     policy: BasePolicy
-    statistics: Statistics
+    statistics: Statistics | None
+    #: Whether it is to be spared what the ``VecNormalize`` of the model that runs it has done.
+    wants_raw: bool = False
 
     def __call__(self, observation: Any, given: Statistics | None = None) -> Any:
         """:param given: Those that the observation has been normalised by already."""
-        observation = normalizers.convert(observation, self.policy.observation_space, given or {}, self.statistics)
+        given = given if given and self.wants_raw else {}
+        observation = normalizers.convert(observation, self.policy.observation_space, given, self.statistics or {})
         return self.policy.predict(observation, deterministic=True)[0]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -50,16 +53,15 @@ class TrainedOption:
                 self.policy = pickles.rebuilt(policy, policy._get_constructor_parameters())
 
 
-def _statistics(option: Any, policy: BasePolicy) -> Statistics | None:
-    """Of the ``VecNormalize`` that a model or a policy was trained under."""
-    normalizer = option.get_vec_normalize_env() if isinstance(option, BaseAlgorithm) else None
-    if normalizer is not None:
-        return normalizers.observation_statistics(normalizer, policy.observation_space)
+def _statistics(name: str, option: Any, policy: BasePolicy) -> Statistics | None:
+    """Of the ``VecNormalize`` that a model or a policy was trained under; ``None`` if nothing tells whether it had one."""
+    if isinstance(option, BaseAlgorithm) and option.get_vec_normalize_env() is not None:
+        return normalizers.known(
+            normalizers.observation_statistics(option.get_vec_normalize_env(), policy.observation_space), name
+        )
     if isinstance(policy, StatefulPolicy):
-        return policy.vec_normalize_statistics
-    # SB3 saves the last observation both as it was shown and as it came.
-    shown, raw = (getattr(option, name, None) for name in ("_last_obs", "_last_original_obs"))
-    return None if normalizers.were_normalized(shown, raw) else {}
+        return normalizers.known(policy.vec_normalize_statistics, name)
+    return {} if getattr(option, "env", None) is not None else None
 
 
 def _as_function(name: str, option: Any) -> FixedOption:
@@ -73,7 +75,7 @@ def _as_function(name: str, option: Any) -> FixedOption:
     # A trained policy may hold tensors with a graph, which cannot be copied, so it is built anew.
     twin = type(policy)(**policy._get_constructor_parameters())
     twin.load_state_dict(policy.state_dict())
-    return TrainedOption(twin, normalizers.known(_statistics(option, policy), name))
+    return TrainedOption(twin, _statistics(name, option, policy), wants_raw=True)
 
 
 def as_functions(name: str, value: Any) -> list[FixedOption]:
@@ -87,6 +89,15 @@ def check_spaces(options: list[FixedOption], action_space: spaces.Space) -> None
     for index, option in enumerate(options):
         if isinstance(option, TrainedOption) and option.policy.action_space != action_space:
             raise ValueError(f"fixed_options[{index}] acts in {option.policy.action_space}. Give one for {action_space}.")
+
+
+def check_under_normalizer(options: list[FixedOption]) -> None:
+    for index, option in enumerate(options):
+        if isinstance(option, TrainedOption) and option.statistics is None:
+            raise ValueError(
+                f"This env has a VecNormalize, and nothing tells whether fixed_options[{index}] was trained under one. "
+                "Give its model the env that it was trained on, as with load(path, env=...)."
+            )
 
 
 def run(
