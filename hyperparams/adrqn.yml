@@ -1,5 +1,5 @@
 # ADRQN's settings for rl-zoo3. What a block leaves out is the constructor's default.
-# "checked": a run in docs/results.md used the block.
+# "checked": a run in docs/results.md used the block, as it stood at the commit that the run names.
 
 # checked on popgym-RepeatPreviousEasy-v0, up to 20,000 steps. MultiInputPolicy takes any observation space.
 default:
@@ -10,8 +10,6 @@ default:
 CartPole-v1: &cartpole
   policy: MlpPolicy
   n_timesteps: 50_000
-  learning_rate: lin_1e-3
-  n_steps: 3
 CartPoleNoVel-v1: *cartpole
 popgym-PositionOnlyCartPoleEasy-v0: *cartpole
 popgym-NoisyPositionOnlyCartPoleEasy-v0: *cartpole
@@ -28,7 +26,6 @@ atari:
   learning_rate: 1.0e-4
   tau: 0.005
   batch_size: 8
-  n_steps: 3
   policy_kwargs: dict(hidden_size=192, net_arch=[256])
 
 # checked on DoomHealthGather-v0, up to 20,000 steps
@@ -40,7 +37,6 @@ DoomHealthGather-v0: &doom
   gamma: 0.95
   batch_size: 8
   sequence_length: 8
-  n_steps: 3
   policy_kwargs: dict(hidden_size=192, net_arch=[128])
 DoomHealthGatherPoison-v0: *doom
 DoomDefendCenter-v0: *doom

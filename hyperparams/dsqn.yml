@@ -1,5 +1,5 @@
 # DSQN's settings for rl-zoo3. What a block leaves out is the constructor's default.
-# "checked": a run in docs/results.md used the block.
+# "checked": a run in docs/results.md used the block, as it stood at the commit that the run names.
 
 # checked on popgym-RepeatPreviousEasy-v0, up to 20,000 steps. MultiInputPolicy takes any observation space.
 default:
@@ -10,8 +10,6 @@ default:
 CartPole-v1: &cartpole
   policy: MlpPolicy
   n_timesteps: 50_000
-  learning_rate: lin_1e-3
-  n_steps: 3
 CartPoleNoVel-v1: *cartpole
 
 # checked on KungFuMaster, up to 100,000 steps.
@@ -28,8 +26,7 @@ atari:
   # An update of 128 frames every 16 steps replays each frame eight times, as DQN does.
   train_freq: 2
   batch_size: 8
-  n_steps: 3
-  policy_kwargs: dict(hidden_size=192, net_arch=[256], subtract_background=True, predict_with_target=True)
+  policy_kwargs: dict(hidden_size=192, net_arch=[256], subtract_background=True)
 
 # checked on DoomHealthGather-v0, up to 20,000 steps
 DoomHealthGather-v0: &doom
@@ -40,7 +37,6 @@ DoomHealthGather-v0: &doom
   gamma: 0.95
   batch_size: 8
   sequence_length: 8
-  n_steps: 3
   policy_kwargs: dict(hidden_size=192, net_arch=[128])
 DoomHealthGatherPoison-v0: *doom
 DoomDefendCenter-v0: *doom

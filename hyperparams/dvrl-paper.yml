@@ -6,6 +6,7 @@ default:
   policy: MultiInputPolicy
   n_timesteps: 25_000_000
   n_envs: 16
+  balance_losses: false
   policy_kwargs: dict(n_particles=30, hidden_size=128)
 
 # checked on KungFuMaster, up to 4,000 steps, by when it is no better than random actions.
@@ -16,6 +17,7 @@ atari: &pixels
     - stable_baselines3.common.atari_wrappers.AtariWrapper
   n_timesteps: 10_000_000
   n_envs: 16
+  balance_losses: false
   bound_coef: 0.1
   burn_in: 45
   policy_kwargs: dict(n_particles=15, hidden_size=256, net_arch=[])

@@ -12,6 +12,7 @@ default: &paper
   learning_rate: 1.0e-4
   gamma: 0.95
   batch_size: 32
+  n_steps: 1
   sequence_length: 5
   store_states: false
   ent_coef: 1.0
@@ -20,7 +21,7 @@ default: &paper
   reconstruction_coef: 1.0
   prediction_coef: 0.0
   balance_losses: false
-  policy_kwargs: dict(hidden_size=256, latent_dim=64, q_input="latent", n_critics=1, layer_norm=False, net_arch=[256])
+  policy_kwargs: dict(hidden_size=256, latent_dim=64, q_input="latent", n_critics=1, layer_norm=False, use_changes=False, net_arch=[256])
 
 # checked on KungFuMaster, up to 20,000 steps, by when it is no better than random actions.
 # The Flickering games take this block too, with AtariWrapper's reward clipping alone.

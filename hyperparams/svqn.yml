@@ -1,5 +1,5 @@
 # SVQN's settings for rl-zoo3. What a block leaves out is the constructor's default.
-# "checked": a run in docs/results.md used the block.
+# "checked": a run in docs/results.md used the block, as it stood at the commit that the run names.
 
 # checked on popgym-RepeatPreviousEasy-v0, up to 20,000 steps. MultiInputPolicy takes any observation space.
 default: &default
@@ -10,8 +10,6 @@ default: &default
 CartPole-v1: &cartpole
   policy: MlpPolicy
   n_timesteps: 50_000
-  learning_rate: lin_1e-3
-  n_steps: 3
 
 # checked
 CartPoleNoVel-v1: *cartpole
@@ -20,9 +18,6 @@ CartPoleNoVel-v1: *cartpole
 PendulumNoVel-v1: &pendulum
   policy: MlpPolicy
   n_timesteps: 30_000
-  learning_rate: lin_1e-3
-  gamma: 0.98
-  n_steps: 3
 
 # checked, up to 20,000 steps
 Pendulum-v1: &longer-pendulum
@@ -80,8 +75,6 @@ HalfCheetahNoVel-v0: &body
   batch_size: 32
   sequence_length: 4
   burn_in: 2
-  n_steps: 3
-  policy_kwargs: dict(use_changes=True)
 HopperNoVel-v0: *body
 Walker2dNoVel-v0: *body
 
@@ -99,8 +92,7 @@ atari:
   # An update of 128 frames every 16 steps replays each frame eight times, as DQN does.
   train_freq: 2
   batch_size: 8
-  n_steps: 3
-  policy_kwargs: dict(hidden_size=192, net_arch=[256], subtract_background=True, predict_with_target=True)
+  policy_kwargs: dict(hidden_size=192, net_arch=[256], subtract_background=True)
 
 # checked, up to 150,000 steps
 DoomDefendCenter-v0: &doom
@@ -111,7 +103,6 @@ DoomDefendCenter-v0: &doom
   gamma: 0.95
   batch_size: 8
   sequence_length: 8
-  n_steps: 3
   frame_dropout: 0.9
   policy_kwargs: dict(hidden_size=192, net_arch=[128])
 DoomHealthGather-v0: *doom
@@ -127,7 +118,6 @@ MiniGrid-MemoryS7-v0:
   learning_rate: 1.0e-3
   gamma: 0.95
   batch_size: 8
-  n_steps: 2
   exploration_initial_eps: 0.8
   exploration_final_eps: 0.1
   exploration_fraction: 0.55

@@ -8,6 +8,8 @@ default:
   learning_rate: 3.0e-4
   batch_size: 256
   tau: 0.005
+  n_steps: 1
+  policy_delay: 1
   n_options: 4
   ent_coef: 0.05
   option_ent_coef: 0.05

@@ -1,5 +1,6 @@
 # VMOC's settings for rl-zoo3. What a block leaves out is the constructor's default.
-# "tuned": from an Optuna study. "checked": a run in docs/results.md or docs/speed.md used the block.
+# "tuned": from an Optuna study. "checked": a run in docs/results.md or docs/speed.md used the block,
+# as it stood at the commit that the run names.
 
 # checked on the tasks below that share it. MultiInputOptionPolicy takes any observation space.
 default: &default
@@ -13,7 +14,6 @@ CartPole-v1: &cartpole
   learning_rate: 1.4e-4
   gamma: 0.998
   tau: 0.038
-  n_steps: 3
   train_freq: 4
   policy_kwargs: dict(net_arch=[64, 64])
 
@@ -49,7 +49,6 @@ PendulumNoVel-v1:
   n_timesteps: 30_000
   learning_rate: lin_1e-3
   gamma: 0.98
-  n_steps: 3
   train_freq: 2
   sequence_length: 8
   policy_kwargs: dict(rnn_type="gru")

@@ -1,6 +1,7 @@
 import gc
 import os
 import runpy
+import signal
 import sys
 import warnings
 
@@ -31,3 +32,31 @@ def zoo(tmp_path, monkeypatch):
             runpy.run_module(f"rl_zoo3.{script}", run_name="__main__")
 
     return run
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def in_process(here, monkeypatch):
+    """Has a sweep's runs work in this process, which spares each the start of Python."""
+    import rl_zoo3
+
+    from zoo_plugin.sweep import local, worker
+
+    def run_locally(waiting, jobs, ended):
+        for folder in waiting:
+            worker.work(folder.path)
+            ended(folder)
+
+    monkeypatch.setattr(local, "run_locally", run_locally)
+    # A worker leaves these changed.
+    monkeypatch.setattr("rl_zoo3.train.ExperimentManager", rl_zoo3.train.ExperimentManager)
+    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "orig_argv", [])
+    handler = signal.getsignal(signal.SIGINT)
+    yield
+    signal.signal(signal.SIGINT, handler)

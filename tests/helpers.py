@@ -5,6 +5,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
@@ -13,11 +14,23 @@ from sb3_options import AHP, DAC, DVRL, IOPG, MOPG, OC, PPOC, SVQN, VMOC, Resuma
 from sb3_options.learner import replay_statistics
 
 FIXTURES = Path(__file__).parent / "fixtures"
+VERSION_1 = FIXTURES / "v1"
 ROOT = FIXTURES.parent.parent
 BOTH = [VMOC, SVQN]
 ON_POLICY = [OC, PPOC, DAC, AHP, IOPG, MOPG, DVRL]
 BOX = spaces.Box(-2, 3, (2,), np.float32)
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+OBSERVATIONS = {
+    "matrix": spaces.Box(-1, 1, (2, 3), np.float64),
+    "scalar": spaces.Box(-1, 1, ()),
+    "discrete": spaces.Discrete(3, start=1),
+    "multi-discrete": spaces.MultiDiscrete([[2, 3], [4, 2]], start=[[-1, 5], [0, 1]]),
+    "binary": spaces.MultiBinary([2, 2]),
+    "image": IMAGE,
+    "dict": spaces.Dict({"image": IMAGE, "vector": BOX, "word": spaces.Discrete(2, start=-1)}),
+    "tuple": spaces.Tuple([spaces.Discrete(2), IMAGE, BOX]),
+}
+ACTIONS = {"discrete": spaces.Discrete(3, start=1), "box": spaces.Box(1, 4, (2, 2), np.float64)}
 
 
 def small(algorithm, env, policy="MultiInputPolicy", policy_kwargs=None, **kwargs):
@@ -124,6 +137,37 @@ class StopAt(BaseCallback):
         return self.num_timesteps != self.step
 
 
+class Crash(Exception):
+    pass
+
+
+class At(BaseCallback):
+    """Calls a function at the start of the rollout that follows ``step``, or else during that step."""
+
+    def __init__(self, step, function, in_step=False):
+        super().__init__()
+        self.step, self.function, self.in_step = step, function, in_step
+
+    def _on_rollout_start(self):
+        if self.model.num_timesteps == self.step and not self.in_step:
+            self.function(self.model)
+
+    def _on_step(self):
+        if self.num_timesteps == self.step and self.in_step:
+            self.function(self.model)
+        return True
+
+
+def crash(model):
+    raise Crash
+
+
+def crashed(model, folder, step, callbacks=(), total=120, save_freq=16):
+    with pytest.raises(Crash):
+        model.learn(total, [ResumableCheckpoint(folder, save_freq), *callbacks, At(step, crash)], log_interval=1)
+    return model
+
+
 class Counter(gym.Env):
     """Shows (episode number, step), pays step + 1, and records the actions that it gets."""
 
@@ -208,6 +252,30 @@ class Chain(gym.Env):
     def step(self, action):
         self.time += 1
         return self.time % 2, self.scale * (self.time % 2), False, self.time == 5, {}
+
+
+class Recall(gym.Env):
+    """Shows a sign, then nothing for two steps, and pays the last action times that sign."""
+
+    observation_space = spaces.Box(-1, 1, (2,), np.float32)
+
+    def __init__(self, discrete):
+        self.action_space = spaces.Discrete(3, start=-1) if discrete else spaces.Box(-1, 1, (1,), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign, self.time = self.np_random.choice([-1, 1]), 0
+        return np.float32([self.sign, 0]), {}
+
+    def step(self, action):
+        self.time += 1
+        return (
+            np.float32([0, self.time / 3]),
+            self.sign * np.asarray(action).item() * (self.time == 3),
+            self.time == 3,
+            False,
+            {},
+        )
 
 
 gym.register("Masked-v0", Masked)

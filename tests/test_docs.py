@@ -3,15 +3,14 @@
 import re
 import runpy
 from functools import partial, partialmethod
-from pathlib import Path
 
 import gymnasium as gym
 import pytest
 
+from helpers import ROOT
 from sb3_options.common.off_policy import ReplayAlgorithm
 from sb3_options.common.on_policy import RolloutAlgorithm
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

@@ -49,8 +49,8 @@ class SoftQLearning(Objective):
         return Loss((loss if self.weigh is None else self.weigh(loss)) + tuning, metrics)
 
     def _soft_value(self, policy: Any, q_values: Tensor, temperature: Tensor) -> Tensor:
-        # A tuned temperature is as large as the gaps between actions. Under a uniform prior, every step would then cost
-        # about as much, and the agent would hurry to end its episode. Counted from its target, entropy costs nothing on average.
+        # A tuned temperature is as large as the gaps between actions. Under a uniform prior every step would cost about
+        # as much, and the agent would hurry to end its episode. Counted from its target, entropy is free on average.
         is_tuned = self.controller.temperature.tuned
         return soft_q_value(
             policy, q_values, temperature, policy.target_entropy(self.target_entropy) if is_tuned else policy.largest_entropy()

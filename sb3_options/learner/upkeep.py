@@ -1,4 +1,4 @@
-"""What a policy's networks need besides gradients: an optimiser, moving targets and averages, bounds, and the training mode."""
+"""What a policy's networks need besides gradients: an optimiser, moving targets and averages, bounds and the mode."""
 
 from typing import Any
 
