@@ -34,6 +34,7 @@ DoomHealthGather-v0: &doom
   n_timesteps: 300_000
   buffer_size: 300_000
   learning_rate: 3.0e-4
+  tau: 0.02
   gamma: 0.95
   batch_size: 8
   sequence_length: 8

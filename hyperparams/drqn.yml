@@ -23,6 +23,7 @@ atari:
   buffer_size: 300_000
   learning_starts: 20_000
   learning_rate: 3.0e-4
+  tau: 0.02
   # An update of 128 frames every 16 steps replays each frame eight times, as DQN does.
   train_freq: 2
   batch_size: 8
@@ -34,6 +35,7 @@ DoomHealthGather-v0: &doom
   n_timesteps: 300_000
   buffer_size: 300_000
   learning_rate: 3.0e-4
+  tau: 0.02
   gamma: 0.95
   batch_size: 8
   sequence_length: 8

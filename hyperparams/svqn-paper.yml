@@ -10,6 +10,7 @@ default: &paper
   n_timesteps: 300_000
   buffer_size: 300_000
   learning_rate: 1.0e-4
+  tau: 0.02
   gamma: 0.95
   batch_size: 32
   n_steps: 1

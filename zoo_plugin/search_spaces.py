@@ -65,7 +65,7 @@ def _own_ranges(algo: str) -> dict[str, Any]:
     }
     if algo == "vmoc":
         return ranges | {"batch_size_pow": _between(6, 9), "train_freq": [1, 2, 4], "n_options": _between(2, 8)}
-    ranges |= {"batch_size_pow": _between(3, 6), "train_freq": [1, 2, 4, 8]}
+    ranges |= {"batch_size_pow": _between(3, 6), "train_freq": [1, 2, 4, 8], "tau": _between(0.002, 0.3, log=True)}
     if algo != "dsqn":
         ranges |= {"sequence_length_pow": _between(2, 8), "burn_in": [0, 4, 8], "core_rate": _between(0.03, 1.0, log=True)}
     if algo == "svqn":

@@ -12,7 +12,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor, nn
 
-from sb3_options.common.off_policy import Algorithm
+from sb3_options.common.algorithm import Algorithm
 from sb3_options.common.policy import StatefulPolicy
 from sb3_options.envs.extras import require
 from sb3_options.support import normalizers

@@ -85,6 +85,8 @@ class Algorithm(BaseAlgorithm):
         vars(self).update(values)
         #: The policy's sizes and switches, defaults included, so that a saved model outlives a change of default.
         self.policy_layout: dict[str, Any] = {}
+        #: The policy's ``vec_normalize_statistics`` at the last save, which its weights do not hold.
+        self._saved_statistics: normalizers.Statistics | None = {}
         self.format_version = FORMAT_VERSION
         self.algorithm_name = self._public_name()
         if arguments["_init_setup_model"]:

@@ -27,7 +27,6 @@ from sb3_options.learner import replay_statistics
 from sb3_options.learner.assembly import FIRST_RATE, automatic_rate, learn_from
 from sb3_options.learner.exploration import Exploration
 from sb3_options.learner.objective import Objective, Transitions
-from sb3_options.networks.controllers import QController
 from sb3_options.replay import hindsight
 from sb3_options.replay.demonstrations import read_episodes
 from sb3_options.replay.files import load_buffer, save_buffer
@@ -409,7 +408,7 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             largest = replay_statistics.largest_return(buffer, self._replay_normalizer, steps)
             bonus = paid_for_ever(controller.largest_bonus(), self.gamma)
             replay_statistics.follow_largest(controller.largest_return, largest + bonus)
-        if self.n_steps == "auto" and not isinstance(controller, QController):
+        if self.n_steps == "auto" and controller.takes_longer_returns():
             replay_statistics.choose_horizons(buffer)
 
     def _gradient_step(self, arguments: tuple[Any, ...], tau: float | None) -> tuple[tuple[str, ...], Tensor]:

@@ -58,14 +58,19 @@ class FavoursNew(EpisodeBuffer):
         return self._get_samples(rows_favouring_new(self, batch_size), env)
 
 
-def window_starts(ring: EpisodeBuffer, rows: np.ndarray, envs: np.ndarray, length: int, whole: bool = False) -> np.ndarray:
-    """The first rows of windows that hold the given ones at a random place, or if ``whole``, where they can, from the start.
+def window_starts(ring: EpisodeBuffer, rows: np.ndarray, length: int, whole: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and envs at which windows start: the given rows, some replaced by episodes' first steps, or if ``whole`` all.
 
-    If the given rows were the windows' starts, an episode's first steps would rarely be trained.
+    No earlier window covers a first step, so it is drawn more often. Nothing after a start may affect its chance: if long
+    episodes were likelier, every value would lean toward the outcomes after which an episode goes on.
     """
-    behind = ring.steps_behind(rows, envs)
-    shifts = np.where(whole & (behind < length), behind, np.minimum(np.random.randint(length, size=len(rows)), behind))
-    return (rows - shifts) % ring.buffer_size
+    count = len(rows)
+    rows = np.concatenate([np.random.randint(ring.size(), size=count * (4 * length if whole else length // 2)), rows])
+    envs = random_envs(ring, rows)
+    behind = ring.steps_behind(rows, envs) % (length if whole else ring.buffer_size)
+    pool = np.concatenate([np.flatnonzero(behind[:-count] == 0), np.arange(len(rows) - count, len(rows))])
+    chosen = pool[:count] if whole else np.random.permutation(pool)[:count]
+    return (rows - behind * whole)[chosen] % ring.buffer_size, envs[chosen]
 
 
 def half_leading_to(ring: EpisodeBuffer, places: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -19,7 +19,7 @@ class SequenceReplayBuffer(WithMemory, samplers.FavoursNew):
     :param with_previous_frame: Also read the observation before those.
     """
 
-    #: Whether a window starts with its episode, unless it would then miss the step that was drawn.
+    #: Whether a window starts with its episode, or where an episode's last full window ended.
     whole_episodes = False
 
     def __init__(
@@ -31,9 +31,7 @@ class SequenceReplayBuffer(WithMemory, samplers.FavoursNew):
         super().__init__(*args, **kwargs)
 
     def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> SequenceSamples:  # type: ignore[override]
-        envs = samplers.random_envs(self, batch_inds)
-        starts = samplers.window_starts(self, batch_inds, envs, self.sequence_length, self.whole_episodes)
-        return self.windows(starts, envs, env)
+        return self.windows(*samplers.window_starts(self, batch_inds, self.sequence_length, self.whole_episodes), env)
 
     def windows(self, rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None = None) -> SequenceSamples:
         """The windows that start at the given rows of the given envs."""

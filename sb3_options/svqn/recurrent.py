@@ -72,7 +72,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         buffer_size: settings.Count = 1_000_000,
         learning_starts: settings.Steps = 1000,
         batch_size: settings.BatchSize = 16,
-        tau: settings.Tau = 0.02,
+        tau: settings.Tau = 0.1,
         gamma: settings.Gamma = 0.99,
         train_freq: settings.TrainFrequency = 4,
         gradient_steps: settings.GradientSteps = 1,

@@ -109,6 +109,10 @@ class OptionController(OptionActorCritic):
         self.option_critic = OptionCritic(layers.n_critics, n_features + layers.n_privileged, n_options, 1, *hidden)
         self.option_critic_target = target_of(self.option_critic)
 
+    def takes_longer_returns(self) -> bool:
+        """A scalar critic learns every option from a single step, but only the replayed one from several."""
+        return self.is_categorical
+
     def acting_networks(self) -> list[str]:
         return [*super().acting_networks(), "option_actor"]
 

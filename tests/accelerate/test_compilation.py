@@ -7,6 +7,7 @@ import torch as th
 
 from helpers import BOX, IMAGE, Counter, Masked, Sampled, randomize, small, weights, with_memory, with_skills
 from sb3_options import DSQN, SVQN, VMOC
+from sb3_options.accelerate.graphs import Graphs
 
 pytestmark = pytest.mark.filterwarnings("error:compile_update")
 
@@ -44,7 +45,7 @@ def test_the_update_traces_as_one_graph_and_matches_eager(algorithm, make_env, s
     monkeypatch.setattr(th, "compile", partial(th.compile, backend=backend))
     compiled, plain = (trained(algorithm, make_env(), compile_update=flag, **settings) for flag in (True, False))
     # A delayed policy has a graph with its loss, and one without.
-    assert len(graphs) == 1 + (getattr(plain.policy, "critic_type", None) == "categorical") and compiled._n_updates == 4
+    assert len(graphs) == 1 + (plain.action_space == BOX) and compiled._n_updates == 4
     assert compiled.policy.state_dict().keys() == plain.policy.state_dict().keys()
     assert th.allclose(weights(compiled), weights(plain), rtol=1e-4, atol=2e-5)
     assert compiled.logger.name_to_value == pytest.approx(plain.logger.name_to_value, rel=1e-3, abs=1e-5)
@@ -81,3 +82,18 @@ def test_more_configurations_than_torch_s_limit_for_one_function_are_all_compile
         for batch_size in (2, 3, 4):
             small(DSQN, Counter(), compile_update=True, batch_size=batch_size).learn(24)
     assert len(graphs) == 3
+
+
+def test_a_capture_that_fails_is_named_and_training_goes_on(monkeypatch):
+    def refuse():
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    monkeypatch.setattr(th.cuda, "CUDAGraph", refuse)
+    monkeypatch.setattr(Graphs, "_may_capture", lambda *_: True)
+    model, plain = (small(VMOC, Counter(), train_freq=1, record_update=False) for _ in range(2))
+    model._runner._acting = Graphs(model.policy)
+    with pytest.warns(UserWarning, match="CUDA graph could not be captured.*not permitted") as warned:
+        model.set_random_seed(0)
+        model.learn(32)
+    plain.set_random_seed(0)
+    assert len(warned) == 1 and th.equal(weights(model), weights(plain.learn(32)))

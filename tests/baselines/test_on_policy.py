@@ -78,6 +78,29 @@ def test_dvrl_recalls_a_cue():
     assert evaluate_policy(model.learn(16_000), Recall(True), 20, warn=False)[0] > 0.7
 
 
+class OneHotCue(gym.Env):
+    """Shows one of two cues, then blanks, and asks for it six steps later. The bound on such observations has no ceiling."""
+
+    observation_space, action_space = spaces.Box(0, 1, (4,), np.float32), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = self.np_random.integers(2), 0
+        return np.eye(4, dtype=np.float32)[self.cue], {}
+
+    def step(self, action):
+        self.time += 1
+        reward = (self.time == 7) * (1.0 if action == self.cue else -1.0)
+        return np.eye(4, dtype=np.float32)[2 + (self.time == 6)], reward, self.time == 7, False, {}
+
+
+def test_dvrl_recalls_a_noiseless_cue_while_its_bound_rises():
+    sizes = {"learning_rate": 1e-3, "burn_in": 5, "policy_kwargs": {"n_particles": 8, "hidden_size": 32}}
+    model = DVRL("MlpPolicy", make_vec_env(OneHotCue, 16), seed=0, **sizes).learn(32_000, log_interval=None)
+    assert evaluate_policy(model, OneHotCue(), 20, warn=False)[0] == 1
+    assert model.logger.name_to_value["train/evidence_bound"] > 0
+
+
 class Crash(BaseCallback):
     def _on_step(self):
         if self.num_timesteps == 44:
@@ -105,6 +128,7 @@ def test_the_recording_changes_only_rounding(algorithm):
 
 CHANGES = {"gamma": 0.5, "ent_coef": 0.5, "vf_coef": 5.0, "max_grad_norm": None, "n_steps": 4, "learning_rate": 0.1}
 CHANGES |= {"batch_size": 2, "n_epochs": 3, "gae_lambda": 0.1, "clip_range": 1e-6, "option_ent_coef": 1.0, "mi_coef": 1.0}
+CHANGES |= {"balance_losses": False}
 CHANGES |= {"termination_margin": 9.0, "option_epsilon": 1.0, "target_update_interval": 1, "bound_coef": 0.0, "burn_in": 0}
 
 

@@ -136,6 +136,22 @@ def test_an_episode_s_first_and_last_steps_are_trained_about_as_often_as_the_res
     assert len(counts) == 40 and counts.min() > 0.45 * counts.mean() and counts.max() < 1.6 * counts.mean()
 
 
+@pytest.mark.filterwarnings("ignore:A transition without")
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_step_is_trained_as_often_whether_its_episode_goes_on_or_ends(whole):
+    """Otherwise its value would lean toward the outcome that is replayed more."""
+    buffer = SequenceReplayBuffer(100, *SPACES, "cpu", sequence_length=8)
+    history = [([event], False) for length in (2, 7, 20) for event in ["step"] * (length - 1) + ["terminate"]]
+    places, buffer.whole_episodes = fill(buffer, history, lambda *_: ()), whole
+    np.random.seed(0)
+    batch = buffer.sample(20_000)
+    counts = np.bincount(batch.observations[:8, :, 0][batch.mask > 0].long())
+    for time in (0, 1, 6):
+        at_that_time = [counts[number] for number, (_, index) in places.items() if index == time]
+        assert len(at_that_time) > 1 and max(at_that_time) < 1.1 * min(at_that_time)
+    assert all(counts[number] for number in places)
+
+
 def test_an_empty_buffer_says_so_and_takes_no_memory():
     buffer = OptionReplayBuffer(10**12, *SPACES, "cpu")
     with pytest.raises(ValueError, match="empty"):

@@ -88,6 +88,18 @@ def test_the_default_target_takes_in_later_errors_as_far_as_the_policy_agrees(al
     assert metrics["critic_loss"].item() == approx(th.cat(misses).square().mean().item() / 100, rel=1e-4)
 
 
+def test_under_a_tuned_temperature_entropy_counts_from_its_target():
+    """All values are 0, so the policy is uniform, and its entropy exceeds the target by 70% of log 3."""
+    model = collected(env=Counter(3), n_steps=1, gamma=0.5, ent_coef="auto_2")
+    model.ent_coef = "auto_3"
+    for network in (model.policy.critic, model.policy.critic_target):
+        for parameter in network.parameters():
+            parameter.data.zero_()
+    bonus = 0.5 * 3 * 0.7 * np.log(3)
+    metrics = model._objectives[0](model._perceive(window(model, 0))).metrics
+    assert metrics["critic_loss"].item() == approx(np.mean(np.square([1 + bonus, 2 + bonus, 3])) / 100, rel=1e-4)
+
+
 def test_the_actor_and_critic_losses_equal_a_plain_calculation(monkeypatch):
     monkeypatch.setattr(th, "randn_like", th.ones_like)
     model = collected(

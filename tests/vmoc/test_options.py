@@ -10,8 +10,9 @@ import torch as th
 from gymnasium.utils.env_checker import check_env
 from PIL import Image
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch.nn.utils import parameters_to_vector
 
-from helpers import BOX, Counter, Masked, small
+from helpers import AGENTS, BOX, Counter, Masked, small, with_territories
 from sb3_options import VMOC
 from sb3_options.analysis import option_report
 from zoo_plugin import cli
@@ -38,23 +39,24 @@ def behaviour(model):
 
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("freeze", [False, True])
-def test_a_new_model_starts_from_saved_options_and_can_keep_them(freeze, shared, tmp_path):
+@pytest.mark.parametrize("agent", ["skills", "territories"])
+def test_a_new_model_starts_from_saved_options_and_can_keep_them(agent, freeze, shared, tmp_path):
     def make(length, **settings):
         kwargs = EXTRACTOR | {"share_features_extractor": shared}
-        return small(VMOC, Counter(length, action_space=BOX), policy_kwargs=kwargs, **settings)
+        return AGENTS[agent](Counter(length, action_space=BOX), policy_kwargs=kwargs, **settings)
 
     donor = make(5).learn(40)
     donor.save(tmp_path / "donor")
     model = make(9, seed=1, freeze_options=freeze)
-    generator = th.get_rng_state()
+    generator, critic = th.get_rng_state(), parameters_to_vector(model.policy.critic.parameters()).clone()
     model.load_options(tmp_path / "donor")
     assert np.array_equal(behaviour(model), behaviour(donor)) and th.equal(th.get_rng_state(), generator)
-    assert not model.option_values(OBSERVATIONS).any()
-    chooser = model.policy.option_actor.network.output.weight.clone()
+    assert th.equal(parameters_to_vector(model.policy.critic.parameters()), critic)
+    values = model.option_values(OBSERVATIONS)
     model.learn(40).save(tmp_path / "model")
     model = VMOC.load(tmp_path / "model", model.env).learn(40)
     assert np.array_equal(behaviour(model), behaviour(donor)) == freeze
-    assert not th.equal(model.policy.option_actor.network.output.weight, chooser)
+    assert not np.allclose(model.option_values(OBSERVATIONS), values)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +68,7 @@ def test_options_that_do_not_fit_are_refused(settings, message):
 
 
 def test_the_logged_statistics_follow_the_options_that_ran():
-    model = small(VMOC, Counter(50), learning_starts=0, gradient_steps=0, buffer_size=3000)
+    model = with_territories(Counter(50), learning_starts=0, gradient_steps=0, buffer_size=3000)
     model.policy.option_actor.network.output.bias.data += th.tensor([2.0, 0, 0, 0, 2])
     model.learn(2000, log_interval=None)
     options, previous = model.replay_buffer.options[1000:2000, 0], model.replay_buffer.previous_options[1000:2000, 0]
@@ -83,7 +85,7 @@ class Paid(Counter):
 def test_the_report_of_a_model_whose_options_are_known():
     """Option k takes action k. Option 0 runs for four steps and option 1 for two, which is what pays."""
     arch = dict.fromkeys(["pi", "qf", "option_pi", "option_qf"], ())
-    model = small(VMOC, Paid(6), n_options=3, policy_kwargs={"net_arch": arch, "embedding_dim": 3})
+    model = with_territories(Paid(6), n_options=3, policy_kwargs={"net_arch": arch, "embedding_dim": 3})
     for parameter in model.policy.parameters():
         parameter.data.zero_()
     model.policy.embeddings.data[:3] = model.policy.actor.modulation.weight.data[2:] = th.eye(3)
