@@ -11,7 +11,7 @@ from helpers import ROOT
 from sb3_options.common.off_policy import ReplayAlgorithm
 from sb3_options.common.on_policy import RolloutAlgorithm
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def learn_briefly(model, learn, _, *args, **kwargs):

@@ -131,8 +131,11 @@ def _add_row_by_row(
         infos = [decode_info(steps.infos["infos"][step]) if steps.infos else {} for step in own]
         masks = [~steps.frames[ILLEGAL_ACTIONS][side] if ILLEGAL_ACTIONS in steps.frames else None for side in frames]
         buffer.add(
-            *(steps.observations(side, policy) for side in frames),
-            *(column[own] for column in (steps.actions, steps.rewards, steps.dones)),
+            steps.observations(frames[0], policy),
+            steps.observations(frames[1], policy),
+            steps.actions[own],
+            steps.rewards[own],
+            steps.dones[own],
             [
                 info | {"TimeLimit.truncated": cut}
                 for info, cut in zip(infos, (steps.dones > steps.terminated)[own], strict=True)

@@ -61,7 +61,8 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
     _size_last_seen = 0
     #: Whether a call of ``learn`` is under way.
     _is_learning = False
-    _explores = np.zeros((), bool)
+    #: For each env, whether the explorer runs its present episode.
+    _explores: np.ndarray = np.zeros((), bool)
     #: How much of the next step's error a Q-network's target takes in where its policy agrees.
     _trace_decay = 0.0
 
@@ -310,7 +311,6 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         return policy.to_env_actions(actions), actions
 
     def _draw_explorer_episodes(self) -> np.ndarray:
-        """For each env, whether the explorer runs its present episode."""
         if self.policy.explorer is not None and (starts := np.asarray(self._last_episode_starts, bool)).any():
             self._explores = np.where(starts, np.random.random(self.n_envs) < self.policy.novelty_share, self._explores)
         return self._explores

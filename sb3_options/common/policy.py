@@ -358,7 +358,7 @@ class StatefulPolicy(BasePolicy):
 
     def save(self, path: PathOrFile) -> None:
         """Save the policy on its own. An existing file is replaced only by a whole one."""
-        contents = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}
+        contents: dict[str, Any] = {"state_dict": self.state_dict(), "data": self._get_constructor_parameters()}
         contents["vec_normalize_statistics"] = self.vec_normalize_statistics
         with atomic_write(path) as file:
             th.save({**contents, "format_version": FORMAT_VERSION}, file, pickle_module=cloudpickle)

@@ -119,7 +119,8 @@ class Standardize(nn.Module):
         self.variance.mean.fill_(1.0)
         self.bound.fill_(bound)
         for moment in self.children():
-            moment.count.fill_(moment.window)  # type: ignore[operator]
+            if isinstance(moment, RunningMean):
+                moment.count.fill_(moment.window)
 
 
 class StandardizeSpikes(Standardize):

@@ -109,7 +109,7 @@ def _from_fields(fields: dict[str, Any], layout: ObservationLayout, head: Action
             f"{lengths[2]} terminations. Give one of each for every step, and the last observation too."
         )
     for name in ("terminations", "truncations"):
-        if (early := np.flatnonzero(np.ravel(fields.get(name))[: len(rewards) - 1])).size:
+        if (early := np.flatnonzero(np.ravel(np.asarray(fields.get(name)))[: len(rewards) - 1])).size:
             raise ValueError(f"Its {name} end it at step {early[0]}, before its last. Split it into episodes.")
     _refuse_steps(~np.isfinite(rewards), rewards, "as its reward, where NaN and infinity cannot be learnt from")
     own_actions = _actions(actions, head)

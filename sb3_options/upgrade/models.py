@@ -17,7 +17,7 @@ def loading_arguments(
     version, custom_objects = saved["format_version"], pickles.old_objects(saved, custom_objects) | custom_objects
     data: Any
     data, parameters, _ = load_from_zip_file(source, custom_objects=custom_objects, device="cpu")
-    weights = parameters["policy"]
+    weights: Any = parameters["policy"]
     added = arguments.added_policy_arguments(data["policy_class"], version, weights) | arguments.inferred_layout(data, weights)
     layout = {name: value for name, value in added.items() if data["policy_kwargs"].get(name, "auto") == "auto"}
     statistics = arguments.vec_normalize_statistics(weights, data.get("_last_obs"), data.get("_last_original_obs"))

@@ -66,7 +66,8 @@ def _average(prefix: str, average: Any, weights: dict[str, Tensor], policy: Any)
 
 def upgrade_optimizer(stored: dict[str, Any], weight_names: list[str], version: int, policy: Any) -> dict[str, Any]:
     """An optimiser's state of format 1 or 2, in the order of today's parameter groups."""
-    moments, groups = {}, []
+    moments: dict[int, Any] = {}
+    groups = []
     for saved, group in zip(stored["param_groups"], policy.optimizer.state_dict()["param_groups"], strict=True):
         places = dict(zip(group["param_names"], group["params"], strict=True))
         names = saved.get("param_names")

@@ -43,7 +43,8 @@ def copy_options(policy: MlpOptionPolicy, donor: MlpOptionPolicy) -> None:
     ]
     for (own, _), statistics in zip(pairs, renamed, strict=True):
         for key in {*statistics, *wanted} & set(own.keys) - set(own.standardizers()):
-            if not all(map(np.array_equal, statistics.get(key, [None]), wanted.get(key, [None]))):
+            moments = zip(statistics.get(key, (None,)), wanted.get(key, (None,)), strict=False)
+            if not all(np.array_equal(np.asarray(theirs), np.asarray(ours)) for theirs, ours in moments):
                 raise ValueError(f"The options saw '{key}' through another VecNormalize, or none. Give this model the same.")
 
     # The average comes with the weights, so it is not to start again from them.

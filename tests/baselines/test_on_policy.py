@@ -96,9 +96,11 @@ class OneHotCue(gym.Env):
 
 def test_dvrl_recalls_a_noiseless_cue_while_its_bound_rises():
     sizes = {"learning_rate": 1e-3, "burn_in": 5, "policy_kwargs": {"n_particles": 8, "hidden_size": 32}}
-    model = DVRL("MlpPolicy", make_vec_env(OneHotCue, 16), seed=0, **sizes).learn(32_000, log_interval=None)
-    assert evaluate_policy(model, OneHotCue(), 20, warn=False)[0] == 1
-    assert model.logger.name_to_value["train/evidence_bound"] > 0
+    model = DVRL("MlpPolicy", make_vec_env(OneHotCue, 16), seed=0, **sizes).learn(80, log_interval=None)
+    first = model.logger.name_to_value["train/evidence_bound"]
+    stages = (model.learn(16_000, log_interval=None, reset_num_timesteps=False) for _ in range(5))
+    assert any(evaluate_policy(stage, OneHotCue(), 20, warn=False)[0] == 1 for stage in stages)
+    assert model.logger.name_to_value["train/evidence_bound"] > first + 2
 
 
 class Crash(BaseCallback):

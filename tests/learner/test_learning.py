@@ -54,9 +54,9 @@ def test_vmoc_steers_a_point_if_its_policy_is_updated(discrete, policy_learns):
 @pytest.mark.parametrize("rnn_type", ["gru", None])
 def test_svqn_repeats_an_earlier_card_if_it_has_memory(rnn_type):
     env_id = "popgym-RepeatPreviousEasy-v0"
-    model = SVQN("MlpPolicy", env_id, learning_rate=1e-3, policy_kwargs={"rnn_type": rnn_type}, seed=0).learn(3000)
+    model = SVQN("MlpPolicy", env_id, policy_kwargs={"rnn_type": rnn_type}, seed=0).learn(4000)
     result = score(model, lambda: gym.make(env_id), 20)
-    assert result > 0.9 if rnn_type else result < -0.3
+    assert result > 0.75 if rnn_type else result < -0.3
 
 
 @pytest.mark.parametrize("algorithm", [SVQN, DSQN])

@@ -137,7 +137,7 @@ def test_the_categorical_critic_learns_known_values_from_windows():
 
 @pytest.mark.parametrize(("action_space", "share"), [(BOX, 0.5), (None, 0.25)])
 def test_new_windows_are_favoured_for_box_actions(action_space, share):
-    model = collected(env=Counter(action_space=action_space), steps=400)
+    model = collected(env=Counter(100, action_space=action_space), steps=400)
     model.replay_buffer.rewards[:400, 0] = np.arange(400) >= 300
     assert float(model._prepare_update(10_000)[0].rewards[0].mean()) == approx(share, abs=0.03)
 

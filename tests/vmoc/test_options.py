@@ -69,10 +69,10 @@ def test_options_that_do_not_fit_are_refused(settings, message):
 
 def test_the_logged_statistics_follow_the_options_that_ran():
     model = with_territories(Counter(50), learning_starts=0, gradient_steps=0, buffer_size=3000)
-    model.policy.option_actor.network.output.bias.data += th.tensor([2.0, 0, 0, 0, 2])
+    model.policy.option_actor.network.output.bias.data += th.tensor([0.5, 0, 0, 0, 0.5])
     model.learn(2000, log_interval=None)
     options, previous = model.replay_buffer.options[1000:2000, 0], model.replay_buffer.previous_options[1000:2000, 0]
-    assert model._option_usage == pytest.approx(np.bincount(options) / 1000, abs=0.06)
+    assert model._option_usage == pytest.approx(np.bincount(options, minlength=4) / 1000, abs=0.06)
     assert model._switch_rate == pytest.approx(np.mean((options != previous)[previous >= 0]), abs=0.04)
 
 

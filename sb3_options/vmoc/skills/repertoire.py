@@ -29,6 +29,7 @@ class Skills(nn.Module):
     embeddings: Tensor
     #: For each option, 1 if it is frozen while other skills learn, and so acts through ``kept``.
     is_kept: Tensor
+    kept_embeddings: Tensor
 
     def __init__(self, space: SkillSpace, learner: OptionActorCritic, n_options: int) -> None:
         super().__init__()
