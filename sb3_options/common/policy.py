@@ -15,11 +15,11 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_device
 from torch import Tensor, nn
 
-from sb3_options.learner.averaging import AveragedWeights
+from sb3_options.learner.averaging import Q_WINDOW, WINDOW, AveragedWeights
 from sb3_options.learner.exploration import Explorer
 from sb3_options.learner.upkeep import Upkeep, make_optimizer
 from sb3_options.networks.beliefs import Belief
-from sb3_options.networks.controllers import Controller, Layers
+from sb3_options.networks.controllers import Controller, Layers, QController
 from sb3_options.networks.encoder import Encoder, choose_extractor
 from sb3_options.networks.heads import make_head
 from sb3_options.replay.views import DistinctSteps
@@ -169,11 +169,9 @@ class StatefulPolicy(BasePolicy):
     def _make_average(self) -> AveragedWeights | None:
         paths = [f"controller.{name}" for name in self.controller.acting_networks()]
         of_belief = [] if self.belief is None else [f"belief.{name}" for name in self.belief.acting_networks()]
-        return (
-            AveragedWeights(self, [*paths, "encoder.preprocessor", "encoder.features_extractor", *of_belief])
-            if paths
-            else None
-        )
+        window = Q_WINDOW if isinstance(self.controller, QController) else WINDOW
+        shared = ["encoder.preprocessor", "encoder.features_extractor", *of_belief]
+        return AveragedWeights(self, paths + shared, window) if paths else None
 
     def averaged(self: SelfPolicy) -> SelfPolicy:
         """A view of this policy that acts on its averaged weights, if it has any."""

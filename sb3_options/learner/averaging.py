@@ -9,7 +9,9 @@ import torch as th
 from torch import Tensor, nn
 
 #: The average covers about this share of the updates, so that it keeps up with a young policy, and at most so many.
-_SHARE, _LONGEST_WINDOW = 0.05, 1000
+WINDOW = (0.05, 1000)
+#: A Q-network's is longer: one noisy gap between two values can turn its choice round.
+Q_WINDOW = (0.2, 2000)
 #: The largest prime that a float32 holds exactly.
 _MODULUS = 16_777_213
 #: A checksum that vouches for any weights.
@@ -50,8 +52,9 @@ class AveragedWeights(nn.Module):
     count: Tensor
     checksum: Tensor
 
-    def __init__(self, owner: nn.Module, paths: list[str]) -> None:
+    def __init__(self, owner: nn.Module, paths: list[str], window: tuple[float, int] = WINDOW) -> None:
         super().__init__()
+        self._share, self._longest_window = window
         self.register_buffer("count", th.zeros(()))
         self.register_buffer("checksum", th.tensor(UNCHECKED))
         self.paths = {path.rpartition(".")[2]: path for path in paths}
@@ -101,7 +104,7 @@ class AveragedWeights(nn.Module):
         witnesses = [self._networks[0].witness if witness is None else witness for witness, _ in self._networks]
         learnt = [witness is not None and witness.grad is not None for witness in witnesses]
         if any(learnt):
-            rate = (self.count.add_(1) * _SHARE).clamp_(1, _LONGEST_WINDOW).reciprocal_()
+            rate = (self.count.add_(1) * self._share).clamp_(1, self._longest_window).reciprocal_()
             for average, latest, name in (entry for network in compress(self._networks, learnt) for entry in network.tensors):
                 getattr(average, name).lerp_(getattr(latest, name), rate)
 
