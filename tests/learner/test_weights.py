@@ -211,3 +211,4 @@ def test_a_q_network_s_average_covers_a_fifth_of_the_updates_and_at_most_two_tho
     assert policy.critic.output.bias.any() and th.allclose(
         policy.average.critic.output.bias, moved * policy.critic.output.bias
     )
+    assert model.policy.chooser.is_active

@@ -43,8 +43,9 @@ class Plan:
         self.rewards_vary = use_rewards and (self.rewards_vary or bool(np.ptp(ring.rewards[: ring.size()])))
         rows, envs = np.nonzero(find_events(ring) if use_rewards else np.zeros(steps.shape, bool))
         share, count = _PLENTIFUL_AT_RANDOM if is_first else _PLENTIFUL
-        self.is_plentiful |= len(rows) >= max(share * steps.size, count)
         stored = len(np.unique((rows - steps[rows, envs]) * ring.n_envs + envs))
+        # One event an episode grows frequent as the skills solve a sparse task. Dropping them then would lose the solution.
+        self.is_plentiful |= len(rows) >= max(share * steps.size, count, 0 if is_first else 2 * stored)
         # What the task has told is not unsaid by a buffer that has wrapped round, or that is empty after loading.
         self.eventful_episodes = max(stored, self.eventful_episodes * use_rewards)
         self.events = np.column_stack([rows, envs])[: 0 if self.is_plentiful else None][-_KEPT_EVENTS:]
