@@ -200,6 +200,7 @@ def test_a_solved_task_stays_solved_when_a_loaded_model_trains_on(tmp_path):
     VMOC("MlpOptionPolicy", Plane(), seed=0).learn(3000).save(tmp_path / "model")
     model = VMOC.load(tmp_path / "model", Plane())
     assert [success(model.learn(steps, reset_num_timesteps=False)) for steps in (1, 1000, 1, 300)] == [1.0] * 4
+    assert model.policy.chooser.is_active
 
 
 @pytest.mark.parametrize(("count", "moved"), [(49, 0.1), (10**6, 0.0005)])
@@ -211,4 +212,3 @@ def test_a_q_network_s_average_covers_a_fifth_of_the_updates_and_at_most_two_tho
     assert policy.critic.output.bias.any() and th.allclose(
         policy.average.critic.output.bias, moved * policy.critic.output.bias
     )
-    assert model.policy.chooser.is_active
