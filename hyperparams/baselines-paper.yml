@@ -9,11 +9,12 @@ default: &paper
   tau: 0.02
   gamma: 0.95
   batch_size: 32
+  train_freq: 4
   n_steps: 1
   sequence_length: 5
   store_states: false
   balance_losses: false
-  policy_kwargs: dict(hidden_size=256, n_critics=1, layer_norm=False, use_changes=False, net_arch=[256])
+  policy_kwargs: dict(hidden_size=256, n_critics=1, layer_norm=False, use_changes=False, echo=False, use_novelty=False, image_encoder="nature", net_arch=[256])
 
 # checked with DRQN on KungFuMaster, up to 20,000 steps, by when it is no better than random actions.
 atari:

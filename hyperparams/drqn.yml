@@ -1,18 +1,15 @@
-# DRQN's settings for rl-zoo3. What a block leaves out is the constructor's default.
-# "checked": a run in docs/results.md used the block, as it stood at the commit that the run names.
+# DRQN's settings for rl-zoo3. A block holds only what makes a task. All else is the constructor's default.
 
-# checked on popgym-RepeatPreviousEasy-v0, up to 20,000 steps. MultiInputPolicy takes any observation space.
+# MultiInputPolicy takes any observation space.
 default:
   policy: MultiInputPolicy
   n_timesteps: 100_000
 
-# checked, up to 20,000 steps
 CartPole-v1: &cartpole
   policy: MlpPolicy
   n_timesteps: 50_000
 CartPoleNoVel-v1: *cartpole
 
-# checked on KungFuMaster, up to 100,000 steps, by when it is no better than random actions.
 # The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 atari:
   policy: CnnPolicy
@@ -20,25 +17,10 @@ atari:
     - stable_baselines3.common.atari_wrappers.AtariWrapper
   n_timesteps: 10_000_000
   n_envs: 8
-  buffer_size: 300_000
-  learning_starts: 20_000
-  learning_rate: 3.0e-4
-  tau: 0.02
-  # An update of 128 frames every 16 steps replays each frame eight times, as DQN does.
-  train_freq: 2
-  batch_size: 8
-  policy_kwargs: dict(hidden_size=192, net_arch=[256], subtract_background=True)
 
-# checked on DoomHealthGather-v0
 DoomHealthGather-v0: &doom
   policy: MultiInputPolicy
   n_timesteps: 300_000
-  buffer_size: 300_000
-  learning_rate: 3.0e-4
-  tau: 0.02
   gamma: 0.95
-  batch_size: 8
-  sequence_length: 8
-  policy_kwargs: dict(hidden_size=192, net_arch=[128])
 DoomHealthGatherPoison-v0: *doom
 DoomDefendCenter-v0: *doom

@@ -1,7 +1,6 @@
-# The SVQN paper's settings, read literally: python -m rl_zoo3.train --algo svqn -conf svqn-paper --env DoomHealthGather-v0
+# The SVQN paper's settings: python -m rl_zoo3.train --algo svqn -conf svqn-paper --env DoomHealthGather-v0
 # The paper gives no network sizes, batch size or buffer size. docs/svqn.md lists what still differs.
 
-# checked on DoomHealthGather-v0, up to 20,000 steps, by when it is no better than random actions.
 # The ViZDoom tasks take this block.
 default: &paper
   policy: MultiInputPolicy
@@ -13,18 +12,17 @@ default: &paper
   tau: 0.02
   gamma: 0.95
   batch_size: 32
+  train_freq: 4
   n_steps: 1
   sequence_length: 5
   store_states: false
-  ent_coef: 1.0
-  # The paper sums each KL over the latent state, and ours are means over its 64 dimensions.
-  kl_coef: 64.0
+  # The paper's temperature is 1 in units of reward that it does not give. Here it is tuned, since 1 gives a uniform policy.
+  # Its bound has a log-likelihood that sums over 7,056 pixels, and KLs that sum over 64 dimensions. Ours are all means.
+  kl_coef: 0.01
   reconstruction_coef: 1.0
   prediction_coef: 0.0
-  balance_losses: false
-  policy_kwargs: dict(hidden_size=256, latent_dim=64, q_input="latent", n_critics=1, layer_norm=False, use_changes=False, net_arch=[256])
+  policy_kwargs: dict(hidden_size=256, latent_dim=64, q_input="latent", n_critics=1, layer_norm=False, use_novelty=False, image_encoder="nature", net_arch=[256])
 
-# checked on KungFuMaster, up to 20,000 steps, by when it is no better than random actions.
 # The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 # The paper says 10M steps in Section 5.2 and 1M in Appendix E, and otherwise follows DQN.
 atari:

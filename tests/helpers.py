@@ -37,7 +37,7 @@ def small(algorithm, env, policy="MultiInputPolicy", policy_kwargs=None, **kwarg
     """The agent that users get, with small networks. It starts learning after 20 steps."""
     settings = {"learning_starts": 20, "buffer_size": 1000, "batch_size": 8, "train_freq": 4, "seed": 0, "device": "cpu"}
     if issubclass(algorithm, VMOC):
-        sizes = {"net_arch": {"pi": [16], "qf": [16], "option_qf": [8]}, "embedding_dim": 4}
+        sizes = {"net_arch": {"pi": [16], "qf": [16], "option_pi": [8], "option_qf": [8]}, "embedding_dim": 4}
     else:
         settings["sequence_length"] = 4
         sizes = {"net_arch": [16], "hidden_size": 8} | ({"latent_dim": 4} if issubclass(algorithm, SVQN) else {})
@@ -49,14 +49,13 @@ def with_skills(env, policy_kwargs=None, **kwargs):
 
 
 def with_territories(env, policy_kwargs=None, **kwargs):
-    layout = {"option_type": "territories", "net_arch": {"pi": [16], "qf": [16], "option_pi": [8], "option_qf": [8]}}
-    return with_skills(env, layout | (policy_kwargs or {}), **kwargs)
+    return with_skills(env, {"option_type": "territories"} | (policy_kwargs or {}), **kwargs)
 
 
 def with_memory(env, policy_kwargs=None, **kwargs):
     """A small VMOC whose options have memory."""
     memory = {"rnn_type": "gru", "hidden_size": 8}
-    return with_territories(env, memory | (policy_kwargs or {}), **{"sequence_length": 4} | kwargs)
+    return with_skills(env, memory | (policy_kwargs or {}), **{"sequence_length": 4} | kwargs)
 
 
 def on_policy(algorithm, env, **kwargs):
@@ -99,8 +98,8 @@ def randomize(module, scale=0.5):
 
 
 def collected(algorithm=SVQN, env=None, steps=12, policy_kwargs=None, **kwargs):
-    """A recurrent model with random weights that has played without learning. Unless asked, it has no changes."""
-    policy_kwargs = {"use_changes": False} | (policy_kwargs or {})
+    """A recurrent model with random weights that has played without learning. Unless asked, it has a plain core."""
+    policy_kwargs = {"use_changes": False, "echo": False} | (policy_kwargs or {})
     model = small(algorithm, env or Counter(6), policy_kwargs=policy_kwargs, learning_starts=999, train_freq=1, **kwargs)
     randomize(model.policy, 0.2)
     return model.learn(steps)
@@ -115,11 +114,6 @@ def beliefs_of(model, batch):
     policy = model.policy
     features = policy.encoder(batch.observations.flatten(0, 1)).unflatten(0, batch.observations.shape[:2])
     return policy.belief.for_acting(policy.belief.observe(features, batch.previous_actions, batch.states)[0])
-
-
-def without_noise(model):
-    model.policy.belief.draws_samples = False
-    return model
 
 
 def take_statistics(model, of_observations=False):

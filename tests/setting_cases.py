@@ -29,7 +29,7 @@ OWN_CHANGES = {
         "target_duration": 1,
     }
     | {"mi_form": "posterior", "option_target": "replayed", "policy_delay": 2},
-    "svqn": {"sequence_length": 2, "burn_in": 2, "store_states": False, "kl_coef": 1.0, "reconstruction_coef": 1.0}
+    "svqn": {"sequence_length": 2, "burn_in": 2, "store_states": False, "kl_coef": 1.0, "reconstruction_coef": 0.5}
     | {"balance_losses": False, "exploration_final_eps": 1.0, "prediction_coef": 0, "frame_dropout": 1.0},
 }
 SHARED_REFUSED = [

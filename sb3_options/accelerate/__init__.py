@@ -1,5 +1,6 @@
-"""Running an algorithm's acting and updates quickly. Algorithms know only :func:`accelerate`."""
+"""Running an algorithm's acting and updates quickly."""
 
 from sb3_options.accelerate.runner import Runner, accelerate
+from sb3_options.accelerate.threads import threads_for
 
-__all__ = ["Runner", "accelerate"]
+__all__ = ["Runner", "accelerate", "threads_for"]

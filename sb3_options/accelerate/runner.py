@@ -9,7 +9,7 @@ from sb3_options.accelerate.compilation import CompiledLosses
 from sb3_options.accelerate.gradients import Gradients, Trainable, differentiate
 from sb3_options.accelerate.graphs import Graphs
 from sb3_options.accelerate.optimization import GuardedOptimizer
-from sb3_options.accelerate.versions import torch_is_tested
+from sb3_options.accelerate.versions import recording_works
 
 Losses = Callable[..., tuple[Tensor, dict[str, Tensor]]]
 
@@ -39,7 +39,7 @@ class Runner:
         # Graphs have not been run on a GPU yet, so only those who ask for compiling get them.
         if self._record and self._compile_losses and self._policy.device.type == "cuda":
             self._acting, self._stepping = Graphs(self._policy), Graphs(self._policy, steps_optimizer=True)
-        elif self._record and torch_is_tested():
+        elif self._record and recording_works():
             # It imports private parts of torch, which another version may lack.
             from sb3_options.accelerate.recording import Replayer
 

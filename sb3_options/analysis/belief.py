@@ -7,13 +7,13 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_options.analysis.belief_report import foresee, reconstruct
+from sb3_options.analysis.belief_report import trace
 from sb3_options.analysis.episodes import single_env
 from sb3_options.support import checks
 from sb3_options.svqn import SVQN
 
-#: For each picture, what plays its episode, and its word for what the model gives.
-_PICTURES = {"prediction": (foresee, "predicted"), "reconstruction": (reconstruct, "reconstructed")}
+#: For each picture, its word for what the model gives.
+_PICTURES = {"prediction": "predicted", "reconstruction": "reconstructed"}
 
 
 def belief_pictures(model: BaseAlgorithm) -> list[str]:
@@ -27,10 +27,9 @@ def write_belief_picture(
     # Matplotlib is slow to load, and a program that only exports or measures has no use for it.
     from sb3_options.analysis.belief_figures import draw_trace
 
-    play, verb = _PICTURES[name]
-    trace, path = play(model.policy, env, steps, deterministic, seed), folder / f"{name}.png"
+    played, path = trace(model.policy, env, steps, deterministic, seed, name == "reconstruction"), folder / f"{name}.png"
     folder.mkdir(parents=True, exist_ok=True)
-    draw_trace(trace, path, verb)
+    draw_trace(played, path, _PICTURES[name])
     return path
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
+from torch.nn import functional as F
 
 from sb3_options.analysis.episodes import play_episode
 from sb3_options.support.spaces import parts
@@ -22,35 +23,34 @@ class BeliefTrace(NamedTuple):
 
 
 @th.no_grad()
-def reconstruct(policy: MlpPolicy, env: VecEnv, steps: int, deterministic: bool, seed: int | None = None) -> BeliefTrace:
-    """Play up to ``steps`` steps of an episode in a single env, decoding the belief state at each."""
-    observed, reconstructed, blanked = [], [], []
-    for step in islice(play_episode(policy, env, seed, deterministic), steps):
-        belief = policy.to_tensor(policy.belief_at(step.observation, step.state))
-        observed.append(parts(policy.encoder.preprocessor(policy.obs_to_tensor(step.observation)[0])))
-        reconstructed.append(policy.belief.model.decode(belief[:, : policy.latent_dim]))
-        blanked.append(step.info.get("blanked", False))
-    return _as_arrays(observed, reconstructed, blanked)
-
-
-@th.no_grad()
-def foresee(policy: MlpPolicy, env: VecEnv, steps: int, deterministic: bool, seed: int | None = None) -> BeliefTrace:
-    """Play as :func:`reconstruct` does, and set what each step brought beside what the belief had expected of it.
+def trace(
+    policy: MlpPolicy, env: VecEnv, steps: int, deterministic: bool, seed: int | None, reconstructs: bool
+) -> BeliefTrace:
+    """Play up to ``steps`` steps of an episode in a single env, and set what each brought beside what the model decodes.
 
     Vectors are given as their change, since a line through the last observation would look as good as any prediction.
+
+    :param reconstructs: Decode the posterior after the step, and not the prior before it.
     """
-    assert policy.predictor is not None
-    happened, expected = [], []
-    for step in islice(play_episode(policy, env, seed, deterministic), steps):
+    model, happened, decoded = policy.predictor, [], []
+    played = list(islice(play_episode(policy, env, seed, deterministic), steps + 1))
+    for step in played[:steps]:
         belief = policy.to_tensor(policy.belief_at(step.observation, step.state))
-        action = policy.head.encode(policy.to_tensor(step.next_state[-1]).reshape(1, -1))
-        changes, others, reward = policy.predictor.expect(belief, action, policy.belief.last_changes(belief))
+        hidden = model(belief, policy.head.encode(policy.to_tensor(step.next_state[-1]).reshape(1, -1)))
+        features = model.expected_features(hidden)
+        if reconstructs:
+            later = policy.to_tensor(policy.belief_at(step.next_observation, step.next_state))
+            features = model.with_latents(hidden, later[:, : policy.latent_dim])
+        changes, others, reward = model.read(features, policy.belief.last_changes(belief))
         before, after = (policy.obs_to_tensor(observation)[0] for observation in (step.observation, step.next_observation))
         moved = {key: parts(after)[key].float() - parts(before)[key].float() for key in changes}
         shown = parts(policy.encoder.preprocessor(after))
+        # An image is decoded as the sum of two values in each patch.
+        others |= {key: F.interpolate(others[key] / 2, shown[key].shape[2:]) for key in model.image_keys}
         happened.append(_named(moved, {key: shown[key] for key in others}, th.tensor(step.reward)))
-        expected.append(_named(changes, others, reward))
-    return _as_arrays(happened, expected, [False] * len(happened))
+        decoded.append(_named(changes, others, reward))
+    blanked = [step.info.get("blanked", False) for step in played[1:]]
+    return _as_arrays(happened, decoded, [*blanked, False][: len(happened)])
 
 
 def _named(changes: dict[str, Tensor], others: dict[str, Tensor], rewards: Tensor) -> dict[str, Tensor]:

@@ -56,7 +56,7 @@ class ResumableCheckpoint(BaseCallback):
         self._logs = Logs(model, other_callbacks.evaluation_envs(self._root), self.path)
         self._experience = experience_of(model, self.path, self._logs)
         self._total: float = self.locals["total_timesteps"]
-        self._settings, self._defaults = fingerprint(model, self._total), defaults.current_defaults(type(model))
+        self._settings, self._defaults = fingerprint(model, self._total), defaults.defaults_of(model)
         self._saved_at: int | None = None
         with ExitStack() as resources:
             self._lock = resources.enter_context(closing(FolderLock(self.path)))

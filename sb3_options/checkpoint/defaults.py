@@ -10,15 +10,20 @@ from sb3_options.common.off_policy import ReplayAlgorithm
 from sb3_options.replay.ram_check import reserve
 
 
-def current_defaults(algorithm: type) -> dict[str, Any]:
+def current_defaults(algorithm: type, automatic: dict[str, Any] | None = None) -> dict[str, Any]:
     """This release's defaults, as plain values. An algorithm that declares no settings, such as SB3's, has none."""
     # A baseline lists the defaults that differ from those in its base's constructor.
-    own = getattr(getattr(algorithm, "definition", None), "defaults", {})
+    own = getattr(getattr(algorithm, "definition", None), "defaults", {}) | (automatic or {})
     return {
         name: describe_setting(name, setting.rule(name, own.get(name, setting.default)))
         for name, setting in settings.declared(algorithm).items()
         if settings.INCIDENTAL not in setting.traits and setting.default is not inspect.Parameter.empty
     }
+
+
+def defaults_of(model: Any) -> dict[str, Any]:
+    """The same, for this model's spaces."""
+    return current_defaults(type(model), model.automatic_settings() if isinstance(model, Algorithm) else None)
 
 
 def _is_valid(setting: settings.Setting, name: str, value: Any) -> bool:
@@ -32,7 +37,7 @@ def _is_valid(setting: settings.Setting, name: str, value: Any) -> bool:
 def to_keep(model: Algorithm, saved_settings: dict[str, Any], saved_defaults: dict[str, Any]) -> dict[str, Any]:
     """The earlier defaults that the run had, for the settings that the user leaves at a default that has since changed."""
     kept, declared = {}, settings.declared(type(model))
-    for name, default in current_defaults(type(model)).items():
+    for name, default in defaults_of(model).items():
         earlier = saved_defaults.get(name, default)
         if earlier == default or describe_setting(name, getattr(model, name)) != default:
             continue

@@ -113,11 +113,19 @@ class Algorithm(BaseAlgorithm):
         if not hasattr(self, "observation_space"):
             raise ValueError("env=None leaves the spaces unknown. Pass an env or its id.")
         self._built = False
-        for name, setting in settings.declared(type(self)).items():
-            setattr(self, name, setting.rule(name, getattr(self, name)))
+        for name in settings.declared(type(self)):
+            setattr(self, name, self._checked(name, getattr(self, name)))
         self._check_settings()
         self._build_model()
         self._built = True
+
+    def automatic_settings(self) -> dict[str, Any]:
+        """What ``"auto"`` is replaced by, for the settings whose default depends on the spaces."""
+        return {}
+
+    def _checked(self, name: str, value: Any) -> Any:
+        value = self.automatic_settings().get(name, value) if isinstance(value, str) and value == "auto" else value
+        return settings.declared(type(self))[name].rule(name, value)
 
     def _check_settings(self) -> None:
         """Refuse settings that are valid alone, but not together or with these spaces."""
@@ -139,7 +147,7 @@ class Algorithm(BaseAlgorithm):
         setting = settings.declared(type(self)).get(name) if self._built else None
         if setting is None or value is (before := getattr(self, name)):
             return super().__setattr__(name, value)
-        value = setting.rule(name, value)
+        value = self._checked(name, value)
         if settings.FIXED in setting.traits and value != before:
             raise ValueError(
                 f"{name} shapes the model's weights, so it cannot change. Build a new model with {name}={value!r}."
@@ -214,7 +222,7 @@ class Algorithm(BaseAlgorithm):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         env = self._need_env().unwrapped
-        if self.policy.subtract_background and not self._normalizes_observations():
+        if self.policy_kwargs.get("subtract_background") is True and not self._normalizes_observations():
             raise ValueError(
                 "subtract_background=True needs the policy's own statistics, which stand still while a VecNormalize "
                 "normalises observations. Give VecNormalize norm_obs=False; the policy then standardises vectors itself."

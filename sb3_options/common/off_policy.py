@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections import defaultdict
+from dataclasses import asdict
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,21 +19,24 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from stable_baselines3.her import HerReplayBuffer
 from torch import Tensor
 
-from sb3_options.accelerate import accelerate
+from sb3_options.accelerate import accelerate, threads_for
 from sb3_options.common import settings
 from sb3_options.common.algorithm import Algorithm, Metrics
 from sb3_options.common.demonstrating import file_episodes
 from sb3_options.common.env_output import check_observation, check_rewards, own_copy
+from sb3_options.common.policy import State
 from sb3_options.learner import replay_statistics
 from sb3_options.learner.assembly import FIRST_RATE, automatic_rate, learn_from
 from sb3_options.learner.exploration import Exploration
 from sb3_options.learner.objective import Objective, Transitions
+from sb3_options.learner.progress import Behavior, OpenEpisodes, Progress
 from sb3_options.replay import hindsight
 from sb3_options.replay.demonstrations import read_episodes
 from sb3_options.replay.files import load_buffer, save_buffer
 from sb3_options.replay.ram_check import keep_temporaries_on_heap, reserve
-from sb3_options.replay.returns import paid_for_ever
+from sb3_options.replay.returns import best_episodes, paid_for_ever
 from sb3_options.replay.ring import EpisodeBuffer
+from sb3_options.replay.samplers import TrainingBuffer
 from sb3_options.replay.views import DistinctSteps
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile
@@ -41,6 +45,8 @@ from sb3_options.support.spaces import ObservationLayout, choice_sizes
 
 #: The settings that decide what a replay buffer stores, rather than how it is read.
 _STORAGE_SETTINGS = ("buffer_size", "replay_buffer_class", "replay_buffer_kwargs", "store_states")
+#: With ``buffer_size="auto"``, the stored images take at most this much memory.
+_IMAGE_BYTES = 2 << 30
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ReplayAlgorithm")
 
@@ -55,14 +61,14 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
     compile_update: bool
     record_update: bool
     n_steps: Any
-    replay_buffer: EpisodeBuffer
+    replay_buffer: TrainingBuffer
     _sb3_settings = frozenset(checks.argument_names(OffPolicyAlgorithm))
     #: The buffer's size when its statistics were last taken. At 0, the next update takes them.
     _size_last_seen = 0
     #: Whether a call of ``learn`` is under way.
     _is_learning = False
-    #: For each env, whether the explorer runs its present episode.
-    _explores: np.ndarray = np.zeros((), bool)
+    _progress: Progress
+    _episodes: OpenEpisodes
     #: How much of the next step's error a Q-network's target takes in where its policy agrees.
     _trace_decay = 0.0
 
@@ -84,6 +90,11 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
 
     def _configure(self, arguments: dict[str, Any], **for_sb3: Any) -> None:
         super()._configure(arguments, support_multi_env=True, sde_support=False, **for_sb3)
+
+    def automatic_settings(self) -> dict[str, Any]:
+        layout = ObservationLayout(self.observation_space)
+        size = sum(math.prod(shape) for key, shape in layout.shapes.items() if layout.is_image(key))
+        return {"buffer_size": min(1_000_000, _IMAGE_BYTES // max(size, 1))}
 
     def _check_settings(self) -> None:
         settings.check_action_noise(self.action_noise, self.action_space)
@@ -108,6 +119,9 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
 
     def _build_model(self) -> None:
         super()._build_model()
+        self._episodes = OpenEpisodes(self.n_envs)
+        if not hasattr(self, "_progress"):
+            self._progress = Progress(steps=self.num_timesteps)
         if self.replay_buffer is None:
             self.replay_buffer = self._make_buffer(self.buffer_size, self.n_envs)
         vars(self.replay_buffer).update({name: self._buffer_arguments()[name] for name in ("gamma", "n_steps")})
@@ -127,11 +141,11 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         if self.learning_rate != "auto":
             return super()._update_learning_rate(optimizers)
         # It follows the updates and not the progress, so it goes on smoothly when a run is extended.
-        rate = automatic_rate(self.policy.controller, self._n_updates)
+        rate = automatic_rate(self.policy.controller, self._n_updates, self.policy.layout.has_images)
         self.logger.record("train/learning_rate", rate)
         update_learning_rate(optimizers, rate)
 
-    def _make_buffer(self, buffer_size: int, n_envs: int) -> EpisodeBuffer:
+    def _make_buffer(self, buffer_size: int, n_envs: int) -> TrainingBuffer:
         buffer_class: Any = self.replay_buffer_class or self._buffer_class()
         given, arguments = dict(self.replay_buffer_kwargs), self._buffer_arguments()
         if buffer_class is HerReplayBuffer:
@@ -193,7 +207,14 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         return self
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_objectives", "_size_last_seen", "_is_learning"]
+        return [*super()._excluded_save_params(), "_objectives", "_size_last_seen", "_is_learning", "_episodes"]
+
+    def training_state(self) -> dict[str, Any]:
+        return super().training_state() | {"progress": asdict(self._progress)}
+
+    def resume_from(self, state: dict[str, Any]) -> None:
+        self._progress = Progress(**state["progress"])
+        super().resume_from(state)
 
     def save_replay_buffer(self, path: PathOrFile) -> None:
         """Save the filled part of the replay buffer, as an ``.npz`` archive whatever the file's suffix."""
@@ -205,9 +226,9 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         :param truncate_last_traj: Cut the saved buffer's open episodes. With ``False`` one goes on if the env's
             next observation is the one that it ended with.
         """
-        buffer = load_buffer(path, self._make_buffer)
-        if (needed := buffer.largest_option() + 1) > getattr(self.policy, "n_choices", 0):
-            raise ValueError(f"The buffer in {path} holds {needed} options. Load it into a model with n_options={needed}.")
+        buffer: Any = load_buffer(path, self._make_buffer)
+        if buffer.largest_option() >= getattr(self.policy, "n_stored_options", 0):
+            raise ValueError(f"The buffer in {path} holds more options than this model has. Load it into one like its own.")
         self.replay_buffer, self._size_last_seen = buffer, 0
         if not truncate_last_traj:
             buffer.reopen_episodes()
@@ -247,7 +268,8 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         name = tb_log_name or self.algorithm_name
         self._is_learning = True
         try:
-            return super().learn(steps, callback, log_interval, name, reset_num_timesteps, progress_bar)
+            with threads_for(self.policy):
+                return super().learn(steps, callback, log_interval, name, reset_num_timesteps, progress_bar)
         finally:
             self._is_learning = False
             self.policy.upkeep.check_averages()
@@ -279,7 +301,7 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
     def _forget_episodes(self) -> None:
         super()._forget_episodes()
         self.replay_buffer.cut_episodes()
-        self._explores = np.zeros(self.n_envs, bool)
+        self._episodes = OpenEpisodes(self.n_envs)
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -292,17 +314,21 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         # One that has learnt goes on acting, or the first updates would see only random steps.
         warming_up = self.num_timesteps < learning_starts and self._n_updates == 0
         self._last_obs = own_copy(self._last_obs)
+        for env in self._episodes.starting():
+            self._episodes.behaviors[env] = self._next_behavior(warming_up)
         with th.no_grad():
             observation, before = policy.obs_to_tensor(self._last_obs)[0], tuple(map(policy.to_tensor, self._last_state))
-            explores = self._draw_explorer_episodes()
-            chosen, state = self._runner.act(policy.step, observation, before, False, masks, *self._controls(warming_up))
-            if explores.any():
-                chosen[explores] = policy.explorer_actions(observation, before, masks)[explores]
+            chosen, state = self._runner.act(policy.step, observation, before, False, masks, *self._controls())
         next_state = tuple(part.cpu().numpy().copy() for part in state)
-        if warming_up:
+        if warming_up and self._episodes.share_of(Behavior.TASK):
             actions = policy.head.random_actions(n_envs, self._last_masks)
         else:
             actions = policy.amend_actions(chosen.cpu().numpy().copy(), self._last_obs, next_state, self._last_masks)
+        if self._episodes.share_of(Behavior.NOVELTY):
+            with th.no_grad():
+                novel = self._runner.act(policy.explorer_actions, observation, before, masks).cpu().numpy()
+            explores = self._episodes.behaviors == Behavior.NOVELTY
+            actions[explores] = novel[explores]
         if action_noise is not None:
             noise = action_noise()
             noise = noise.reshape(n_envs if isinstance(action_noise, VectorizedActionNoise) else 1, -1)
@@ -310,12 +336,14 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         self._pending_state = policy.with_action(next_state, actions)
         return policy.to_env_actions(actions), actions
 
-    def _draw_explorer_episodes(self) -> np.ndarray:
-        if self.policy.explorer is not None and (starts := np.asarray(self._last_episode_starts, bool)).any():
-            self._explores = np.where(starts, np.random.random(self.n_envs) < self.policy.novelty_share, self._explores)
-        return self._explores
+    def _ways_to_explore(self) -> dict[Behavior, float]:
+        """Each with its weight among the episodes that explore."""
+        return {} if self.policy.explorer is None else {Behavior.NOVELTY: 1.0}
 
-    def _controls(self, warming_up: bool) -> tuple[Any, ...]:
+    def _next_behavior(self, warming_up: bool) -> Behavior:
+        return Behavior.TASK if warming_up else self._progress.next_behavior(self._ways_to_explore())
+
+    def _controls(self) -> tuple[Any, ...]:
         """Further arguments of the policy's ``step``, by which an algorithm steers its exploration."""
         return ()
 
@@ -351,14 +379,29 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             raw_reward,
             dones,
             infos,
-            state=self._last_state,
-            next_state=self._pending_state,
+            state=self._as_stored(self._last_state),
+            next_state=self._as_stored(self._pending_state),
             action_masks=self._last_masks,
             next_action_masks=next_masks,
         )
         self._last_obs, self._last_original_obs, self._last_episode_starts = new_obs, raw_new_obs, dones
         self._last_state, self._last_masks, self._pending_state = state, masks, None
         self.follow_normalizer()
+        for episode in self._episodes.step(raw_reward, dones.astype(bool)):
+            self._count_episode(*episode)
+
+    def _as_stored(self, state: Any) -> State:
+        """The policy's state, as the replay buffer is to hold it."""
+        return state
+
+    def _count_episode(self, behavior: Behavior, total_reward: float, length: int) -> None:
+        self._progress.add(behavior, total_reward, length)
+
+    def dump_logs(self) -> None:
+        if self._ways_to_explore():
+            self.logger.record("rollout/task_rew_mean", self._progress.mean(Behavior.TASK))
+            self.logger.record("rollout/exploring", self._progress.share())
+        super().dump_logs()
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, *args: Any, **kwargs: Any) -> RolloutReturn:  # type: ignore[override]
         rollout = super().collect_rollouts(env, callback, *args, **kwargs)
@@ -385,25 +428,31 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         for _ in range(gradient_steps):
             if replay_statistics.is_due(buffer, self._n_updates, self._size_last_seen):
                 self._update_statistics(*replay_statistics.sample(buffer, self._replay_normalizer, self._favours_new_steps))
-            arguments = self._prepare_update(batch_size or self.batch_size)
             tau = None if (self._n_updates + 1) % self.target_update_interval else self.tau
-            names, values = self._runner.repeat(self._gradient_step, arguments, tau)
-            metrics[names].append(values)
+            for arguments in self._updates(batch_size or self.batch_size):
+                names, values = self._runner.repeat(self._gradient_step, arguments, tau)
+                metrics[names].append(values)
             self._n_updates += 1
         if not self._is_learning:
             self.policy.upkeep.check_averages()
         self._record_means(metrics)
 
+    def _updates(self, batch_size: int) -> list[tuple[Any, ...]]:
+        """The arguments of :meth:`_losses` for each optimiser step that one gradient step takes."""
+        with_explorer = self._progress.update_is_due(Behavior.NOVELTY, self._episodes.share_of(Behavior.NOVELTY))
+        return [(*self._prepare_update(batch_size), with_explorer)]
+
     @property
     def _favours_new_steps(self) -> bool:
-        """Whether batches are drawn by ``sample_favouring_new``."""
-        return isinstance(self.action_space, spaces.Box)
+        return isinstance(self.action_space, spaces.Box) or self.policy.layout.has_images
 
     def _update_statistics(self, steps: DistinctSteps, weight: int) -> None:
         """Bring all that depends on the whole buffer up to date. A sample of it counts for ``weight`` batches."""
         controller: Any = self.policy.controller
         buffer, self._size_last_seen = self.replay_buffer, self.replay_buffer.size()
         self.policy.update_statistics(steps, weight, self._normalizes_observations() and not self.policy.upkeep.frozen)
+        if buffer.hindsight is None:
+            buffer.best_episodes = best_episodes(buffer)
         if hasattr(controller, "largest_return"):
             largest = replay_statistics.largest_return(buffer, self._replay_normalizer, steps)
             bonus = paid_for_ever(controller.largest_bonus(), self.gamma)
@@ -414,7 +463,7 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
     def _gradient_step(self, arguments: tuple[Any, ...], tau: float | None) -> tuple[tuple[str, ...], Tensor]:
         """All that an update does to the policy. A CUDA graph may replay it, without its Python."""
         metrics = self._take_step(arguments)
-        self.policy.upkeep.after_step(with_averages=arguments[-1])
+        self.policy.upkeep.after_step(with_averages=arguments[1])
         if tau is not None:
             self.policy.upkeep.update_targets(tau)
         return metrics
@@ -423,11 +472,12 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         """One step of the optimiser. Return the metrics' names and values."""
         return self._runner.update(self._losses, *arguments, max_grad_norm=self.max_grad_norm)
 
-    def _losses(self, samples: Any, with_delayed: bool = True) -> tuple[Tensor, dict[str, Tensor]]:
+    def _losses(
+        self, samples: Any, with_delayed: bool = True, with_explorer: bool = False
+    ) -> tuple[Tensor, dict[str, Tensor]]:
         """The sum of the objectives, and the scalars to log."""
-        objectives = [*self._objectives, *self._exploration()]
-        return learn_from(self._perceive(samples), self.policy.controller, objectives, with_delayed)
-
-    def _exploration(self) -> list[Objective]:
-        explorer = self.policy.explorer
-        return [] if explorer is None else [Exploration(explorer, self.policy.encoder.preprocessor, self._trace_decay)]
+        policy, objectives = self.policy, self._objectives
+        if with_explorer and policy.explorer is not None:
+            scale = policy.controller.reward_scale()  # type: ignore[operator]
+            objectives = [*objectives, Exploration(policy.explorer, policy.encoder.preprocessor, self._trace_decay, scale)]
+        return learn_from(self._perceive(samples), policy.controller, objectives, with_delayed)

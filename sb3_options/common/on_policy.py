@@ -15,7 +15,7 @@ from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedul
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor, nn
 
-from sb3_options.accelerate import accelerate
+from sb3_options.accelerate import accelerate, threads_for
 from sb3_options.common import settings
 from sb3_options.common.algorithm import Algorithm, Metrics
 from sb3_options.common.env_output import check_observation, check_rewards, own_copy
@@ -42,7 +42,7 @@ def aliases(policy_class: type[BasePolicy]) -> dict[str, type[BasePolicy]]:
 class RolloutPolicy(StatefulPolicy):
     """A policy that can say how it came by its actions. ``StatefulPolicy`` documents the arguments."""
 
-    default_extractor = None
+    expects_images = None
 
     def __init__(
         self,
@@ -56,12 +56,14 @@ class RolloutPolicy(StatefulPolicy):
         normalize_observations: bool = True,
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
+        image_encoder: str = "patches",
     ) -> None:
         if optimizer_kwargs is None and optimizer_class in (th.optim.Adam, th.optim.RMSprop):
             optimizer_kwargs = {"eps": 1e-5}
         extractor = (features_extractor_class, features_extractor_kwargs, normalize_images, normalize_observations)
-        optimizer: Any = {"optimizer_class": optimizer_class, "optimizer_kwargs": optimizer_kwargs}
-        super().__init__(observation_space, action_space, lr_schedule, activation_fn, *extractor, **optimizer)
+        others: Any = {"optimizer_class": optimizer_class, "optimizer_kwargs": optimizer_kwargs}
+        others |= {"image_encoder": image_encoder, "subtract_background": False, "use_novelty": False}
+        super().__init__(observation_space, action_space, lr_schedule, activation_fn, *extractor, **others)
 
     @abstractmethod
     def explore(
@@ -158,7 +160,8 @@ class RolloutAlgorithm(Algorithm, OnPolicyAlgorithm):
         """Train as any SB3 algorithm does. ``log_interval=0`` logs after every rollout, or every 100 short ones."""
         steps, name = math.ceil(checks.number()("total_timesteps", total_timesteps)), tb_log_name or self.algorithm_name
         interval: Any = self._log_interval if log_interval == 0 else log_interval
-        return super().learn(steps, callback, interval, name, reset_num_timesteps, progress_bar)
+        with threads_for(self.policy):
+            return super().learn(steps, callback, interval, name, reset_num_timesteps, progress_bar)
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Fill the buffer. Return false if the callback stops the run."""

@@ -22,6 +22,7 @@ from sb3_options.networks.beliefs import Belief
 from sb3_options.networks.controllers import Controller, Layers, QController
 from sb3_options.networks.encoder import Encoder, choose_extractor
 from sb3_options.networks.heads import make_head
+from sb3_options.networks.patches import CombinedPatchExtractor, PatchExtractor
 from sb3_options.replay.views import DistinctSteps
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile, atomic_write, check_version, find_file
@@ -59,7 +60,9 @@ class StatefulPolicy(BasePolicy):
     :param normalize_observations: Standardise ``Box`` observations other than images by running statistics.
         These are left as they are while a ``VecNormalize`` normalises observations.
     :param subtract_background: Subtract the running mean image, and scale up what is left. It is for small things on a
-        still scene. A channel that is all zero counts as a missing frame, and stays zero.
+        still scene. A channel that is all zero counts as a missing frame, and stays zero. ``"auto"`` does so for
+        the patch encoder.
+    :param image_encoder: Unless ``features_extractor_class`` is given: ``"patches"``, or SB3's ``"nature"`` CNN.
     :param privileged_keys: Keys of a ``Dict`` observation that only the critics see. The policy acts without them.
     :param predict_with_target: ``predict`` acts on an average of the recent weights. With ``False``, actions that are drawn
         come from the latest weights, as in training.
@@ -67,11 +70,11 @@ class StatefulPolicy(BasePolicy):
     :param n_critics: The number of twins in each critic.
     :param optimizer_class: Adam and AdamW run fused.
     :param optimizer_kwargs: Passed to the optimiser.
-    :param novelty_share: The share of training episodes that an explorer runs, which is paid for novelty. At 0 there is none.
+    :param use_novelty: Add an explorer, which is paid for novelty. It runs some training episodes while the return stalls.
     """
 
-    #: The features extractor for a simple space. ``None`` chooses by the space.
-    default_extractor: ClassVar[type[BaseFeaturesExtractor] | None] = FlattenExtractor
+    #: Whether a simple space is taken for an image. ``None`` goes by the space.
+    expects_images: ClassVar[bool | None] = False
 
     net_arch: dict[str, list[int]]
     encoder: Encoder
@@ -97,9 +100,10 @@ class StatefulPolicy(BasePolicy):
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
         privileged_keys: list[str] | None = None,
-        subtract_background: bool = False,
+        subtract_background: bool | str = "auto",
         predict_with_target: bool | None = None,
-        novelty_share: float = 0.0,
+        use_novelty: bool = True,
+        image_encoder: str = "patches",
     ) -> None:
         check_spaces(observation_space, action_space)
         if th.get_default_dtype() != th.float32:
@@ -118,7 +122,12 @@ class StatefulPolicy(BasePolicy):
                 raise checks.refuse(name, value, f"a subclass of {base.__module__}.{base.__name__}")
         if list(activation_fn().parameters()):
             raise checks.refuse("activation_fn", activation_fn, "free of parameters, which twin critics would share")
-        features_extractor_class = features_extractor_class or choose_extractor(layout, self.default_extractor)
+        self.image_encoder = checks.choice("patches", "nature")("image_encoder", image_encoder)
+        features_extractor_class = features_extractor_class or choose_extractor(
+            layout, self.expects_images, self.image_encoder
+        )
+        #: Whether images go through the patch encoder, for which some other defaults differ.
+        self.reads_patches = features_extractor_class in (PatchExtractor, CombinedPatchExtractor)
         checks.check_call("features_extractor_kwargs", features_extractor_kwargs, features_extractor_class)
         checks.check_call("optimizer_kwargs", optimizer_kwargs, optimizer_class)
         super().__init__(
@@ -137,6 +146,8 @@ class StatefulPolicy(BasePolicy):
         self.layout, self.acting_layout = ObservationLayout(observation_space), layout
         self.head, self.activation_fn, self.privileged_keys = make_head(action_space), activation_fn, privileged_keys
         self.normalize_observations = checks.flag("normalize_observations", normalize_observations)
+        if subtract_background == "auto":
+            subtract_background = self.reads_patches and layout.has_images
         self.subtract_background = checks.flag("subtract_background", subtract_background)
         if self.subtract_background and not self.layout.has_images:
             raise ValueError(f"subtract_background=True needs uint8 images, and {observation_space} has none. Leave it out.")
@@ -148,12 +159,13 @@ class StatefulPolicy(BasePolicy):
         preprocessing = (self.normalize_images, self.normalize_observations, self.subtract_background)
         self.encoder = Encoder(layout, *extractor, *preprocessing)
         if hidden is not None:
-            self.encoder.add_privileged(ObservationLayout(hidden), *preprocessing)
+            for_critics = choose_extractor(ObservationLayout(hidden), None, self.image_encoder)
+            self.encoder.add_privileged(Encoder(ObservationLayout(hidden), for_critics, {}, *preprocessing))
         self.belief = None
         self._build_parts()
         self.average, self.explorer = self._make_average(), None
-        self.novelty_share = checks.number(0, 1)("novelty_share", novelty_share)
-        if self.novelty_share:
+        self.use_novelty = checks.flag("use_novelty", use_novelty)
+        if self.use_novelty:
             n_inputs = sum(int(get_flattened_obs_dim(part)) for part in parts(self.encoder.space).values())  # type: ignore[arg-type]
             self.explorer = Explorer((self.belief or self.encoder).size, n_inputs, self.head, self._layers())
         self.optimizer = make_optimizer(self, optimizer_class, self.optimizer_kwargs, lr_schedule(1))
@@ -221,8 +233,9 @@ class StatefulPolicy(BasePolicy):
 
     def perceive(self, observation: TensorObservation, state: TensorState) -> tuple[Tensor, Tensor | None]:
         """What the controller acts on, and the next recurrent state if there is a belief."""
-        features = self.encoder(observation)
-        return (features, None) if self.belief is None else self.belief.step(observation, features, *state[-2:])
+        inputs = self.encoder.preprocessor(observation)
+        features = self.encoder.features_extractor(inputs)
+        return (features, None) if self.belief is None else self.belief.step(observation, inputs, features, *state[-2:])
 
     def step(
         self,
@@ -371,7 +384,8 @@ class StatefulPolicy(BasePolicy):
         version = saved.get("format_version") if isinstance(saved, dict) else None
         check_version("policy", version, FORMAT_VERSION, path)
         version, weights = saved["format_version"], saved["state_dict"]
-        policy = cls(**(arguments.added_policy_arguments(cls, version, weights) | saved["data"]))
+        stored = saved["data"] | arguments.changed_policy_arguments(saved["data"], version)
+        policy = cls(**(arguments.added_policy_arguments(cls, version, weights) | stored))
         if version < FORMAT_VERSION:
             weights = upgrade_weights(weights, version, policy)
             saved["vec_normalize_statistics"] = arguments.vec_normalize_statistics(weights)

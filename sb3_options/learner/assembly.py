@@ -15,12 +15,14 @@ FIRST_RATE = 1e-3
 _ACTOR_RATE, _ACTOR_UPDATES = 3e-4, 100_000
 #: A Q-network's falls as one over the updates, to half after so many, and to the first number at last.
 _Q_RATE, _Q_UPDATES = 1e-4, 2000
+#: It stops here if an image encoder has to be learnt too.
+_IMAGE_RATE = 5e-4
 
 
-def automatic_rate(controller: Any, n_updates: int) -> float:
+def automatic_rate(controller: Any, n_updates: int, has_images: bool) -> float:
     """``learning_rate="auto"``. A Q-network acts on gaps between values, which are far smaller than its targets' noise."""
     if isinstance(controller, QController):
-        return max(FIRST_RATE / (1 + n_updates / _Q_UPDATES), _Q_RATE)
+        return max(FIRST_RATE / (1 + n_updates / _Q_UPDATES), _IMAGE_RATE if has_images else _Q_RATE)
     return FIRST_RATE + (_ACTOR_RATE - FIRST_RATE) * min(n_updates / _ACTOR_UPDATES, 1.0)
 
 

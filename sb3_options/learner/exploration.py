@@ -17,6 +17,9 @@ from sb3_options.support.spaces import TensorObservation, parts
 _NEIGHBOURS, _KNOWN, _WIDTH = 3, 512, 32
 #: The explorer looks about 50 steps ahead, whatever the task's discount.
 _DISCOUNT = 0.98
+#: It is paid this share of the task's reward too, or it would fill the buffer with disasters, whose errors drown all others.
+#: A step pays at most the second number, so that it does not settle on the first goal that it finds.
+_TASK_WEIGHT, _LARGEST_PAY = 0.7, 1.0
 
 
 class Explorer(nn.Module):
@@ -59,12 +62,15 @@ class Exploration(Objective):
     explorer: Explorer
     preprocessor: Preprocessor
     trace_decay: float
+    #: The root mean square of the task's rewards.
+    reward_scale: Tensor
 
     def __call__(self, batch: Transitions) -> Loss:
         batch = batch.padded or batch
         assert batch.next_observations is not None
         with th.no_grad():
             rewards = self.explorer.rewards(self.preprocessor(batch.next_observations()), batch.mask)
+            rewards = rewards + (_TASK_WEIGHT * batch.rewards / self.reward_scale).clamp(max=_LARGEST_PAY)
         features, next_features = batch.actor_features.detach(), batch.next_actor_features
         own = batch._replace(features=features, actor_features=features, next_features=next_features)
         own = own._replace(rewards=rewards, discounts=th.full_like(rewards, _DISCOUNT))

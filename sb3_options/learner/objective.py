@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor
 
-from sb3_options.networks.beliefs import Latents
+from sb3_options.networks.distributions import Gaussian
 from sb3_options.replay.views import SequenceSamples
 
 
@@ -38,9 +38,10 @@ class Transitions(NamedTuple):
     target_features: Callable[[], Tensor] | None = None
     #: A way to get the observations that the next states are made of.
     next_observations: Callable[[], Any] | None = None
-    #: For windows: the windows themselves, whose time and batch axes were flattened into rows, and any latent states.
+    #: For windows: the windows themselves, whose time and batch axes were flattened into rows, and any posterior over
+    #: the latent state at each of their frames.
     windows: SequenceSamples | None = None
-    latents: Latents | None = None
+    posterior: Gaussian | None = None
     #: For rows that ``as_steps`` made: the transitions that it made them of.
     padded: Any = None
 

@@ -4,10 +4,12 @@ import torch as th
 from torch import Tensor
 
 from sb3_options.learner.objective import Transitions
-from sb3_options.networks.beliefs import Belief, Latents
+from sb3_options.networks.beliefs import Belief
+from sb3_options.networks.distributions import Gaussian
+from sb3_options.networks.echo import Echo
 from sb3_options.networks.encoder import Encoder
 from sb3_options.replay.views import OptionSamples, SequenceSamples
-from sb3_options.support.spaces import TensorObservation, map_parts
+from sb3_options.support.spaces import TensorObservation, map_parts, parts
 
 
 def perceive_steps(encoder: Encoder, steps: OptionSamples) -> Transitions:
@@ -40,7 +42,7 @@ def perceive_steps(encoder: Encoder, steps: OptionSamples) -> Transitions:
 
 def perceive_windows(encoder: Encoder, belief: Belief, windows: SequenceSamples) -> Transitions:
     """Windows, in one unroll. The policy's loss does not reach the belief: it would fight the critics for the memory."""
-    beliefs, latents = _unroll(encoder, belief, windows)
+    beliefs, posterior = _unroll(encoder, belief, windows)
     length, n_windows = windows.mask.shape
     next_rows = (windows.next_steps * n_windows + th.arange(n_windows, device=beliefs.device)).flatten()
     beliefs, masks = beliefs.flatten(0, 1), windows.action_masks
@@ -58,7 +60,7 @@ def perceive_windows(encoder: Encoder, belief: Belief, windows: SequenceSamples)
         next_action_masks=None if masks is None else masks.flatten(0, 1).index_select(0, next_rows),
         next_observations=lambda: map_parts(lambda part: part.flatten(0, 1).index_select(0, next_rows), windows.observations),
         windows=windows,
-        latents=latents,
+        posterior=posterior,
     )
 
 
@@ -72,14 +74,14 @@ def as_steps(batch: Transitions) -> Transitions:
     length, n_windows = windows.mask.shape
     times, columns = (th.arange(size, device=windows.mask.device) for size in (length, n_windows))
     rows = (times % windows.mask.sum(0).long()[:, None] * n_windows + columns[:, None]).flatten()
-    fields = batch._replace(mask=None, next_observations=None, windows=None, latents=None)._asdict()
+    fields = batch._replace(mask=None, next_observations=None, windows=None, posterior=None)._asdict()
     for name in ("options", "previous_options", "last_options"):
         fields[name] = None if getattr(windows, name) is None else getattr(windows, name).flatten()
     steps = Transitions._make(None if value is None else value.index_select(0, rows) for value in fields.values())
     return steps._replace(target_features=steps.features.detach, padded=batch)
 
 
-def _unroll(encoder: Encoder, belief: Belief, windows: SequenceSamples) -> tuple[Tensor, Latents | None]:
+def _unroll(encoder: Encoder, belief: Belief, windows: SequenceSamples) -> tuple[Tensor, Gaussian | None]:
     """The beliefs over the windows, (time, batch, size), after any burn-in."""
     state, burn_in, early_changes, changes = windows.states, windows.burn_in, None, None
     if belief.changes is not None:
@@ -91,8 +93,24 @@ def _unroll(encoder: Encoder, belief: Belief, windows: SequenceSamples) -> tuple
             inputs = belief.embed(_with(_encode(encoder, burn_in.observations), early_changes), burn_in.previous_actions)
             state = belief.memory.burn_in(inputs, burn_in.mask, state)
     features = _with(_encode_window(encoder, windows), changes)
-    beliefs, latents = belief.for_training(belief.observe(features, windows.previous_actions, state)[0], state)
-    return beliefs if changes is None else th.cat([beliefs, features], dim=-1), latents
+    beliefs, posterior = belief.for_training(belief.observe(features, windows.previous_actions, state)[0])
+    recalled = [] if belief.echo is None else [belief.echo(echo_states(encoder, belief.echo, windows))]
+    return th.cat([beliefs, *recalled, *[features] * belief.shows_features], dim=-1), posterior
+
+
+@th.no_grad()
+def echo_states(encoder: Encoder, echo: Echo, windows: SequenceSamples) -> Tensor:
+    """(time, batch, state_size). They are worked out from the episodes' earlier observations, and so are never stale."""
+    assert windows.past is not None
+
+    def channels(frames: TensorObservation) -> Tensor:
+        rows = {key: parts(frames)[key].flatten(0, 1) for key in echo.keys}
+        return echo.channels(encoder.preprocessor(rows)).unflatten(0, (-1, len(windows.states)))
+
+    states = [echo.after(channels(windows.past.observations) * windows.past.mask[..., None])]
+    for step in channels(windows.observations):
+        states.append(echo.step(step, states[-1]))
+    return th.stack(states[1:])
 
 
 def _encode_window(encoder: Encoder, windows: SequenceSamples) -> Tensor:

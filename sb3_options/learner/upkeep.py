@@ -19,6 +19,10 @@ def _target_pairs(policy: nn.Module) -> list[tuple[nn.Module, nn.Module]]:
     return [(module, modules[f"{name}_target"]) for name, module in modules.items() if f"{name}_target" in modules]
 
 
+def _parameter_pairs(online: nn.Module, target: nn.Module) -> list[tuple[Tensor, Tensor]]:
+    return list(zip(online.parameters(), target.parameters(), strict=True))
+
+
 def _copies(policy: nn.Module) -> list[nn.Module]:
     """The modules that follow others instead of learning."""
     averages = [module for module in policy.modules() if isinstance(module, AveragedWeights)]
@@ -51,8 +55,11 @@ class Upkeep:
         self._pairs = _target_pairs(policy)
         kept = [part for module in policy.modules() if getattr(module, "keeps_unit_rows", False) for part in module.modules()]
         self._unit_rows = [weight for module in kept for weight in getattr(module, "unit_rows", list)()]
+        #: For each part of the policy that has target networks: its parameters, and the pairs of an online and a target one.
         self._followed = [
-            pair for online, target in self._pairs for pair in zip(online.parameters(), target.parameters(), strict=True)
+            (list(part.parameters()), pairs)
+            for part in policy.children()
+            if (pairs := [pair for nets in self._pairs if nets[0] in set(part.modules()) for pair in _parameter_pairs(*nets)])
         ]
         in_copies = {module for copy in _copies(policy) for module in copy.modules()}
         self._with_buffers = [pair for pair in self._pairs if list(pair[0].buffers())]
@@ -89,9 +96,11 @@ class Upkeep:
 
     @th.no_grad()
     def update_targets(self, tau: float) -> None:
-        """Move the target networks a fraction ``tau`` of the way. Buffers, such as BatchNorm's, are copied."""
-        for online, target in self._followed:
-            target.lerp_(online, tau)
+        """Move the targets of the parts that have just learnt ``tau`` of the way. Buffers, such as BatchNorm's, are copied."""
+        for parameters, pairs in self._followed:
+            if any(parameter.grad is not None for parameter in parameters):
+                for online, target in pairs:
+                    target.lerp_(online, tau)
         for network, copy in self._with_buffers:
             for source, copied in zip(network.buffers(), copy.buffers(), strict=True):
                 copied.copy_(source)

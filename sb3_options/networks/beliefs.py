@@ -1,31 +1,25 @@
 """Beliefs: what an agent makes of its episode so far."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch as th
 from torch import Tensor, nn
 
 from sb3_options.networks.changes import Changes
 from sb3_options.networks.cores import RecurrentCore
+from sb3_options.networks.distributions import Gaussian
+from sb3_options.networks.echo import Echo
 from sb3_options.networks.heads import ActionHead
 from sb3_options.networks.normalization import RunningMean
 from sb3_options.support.spaces import TensorObservation
-
-
-class Latents(NamedTuple):
-    """The posterior over the latent state, and a sample: (1 + time, batch, latent), from the step before the windows."""
-
-    mean: Tensor
-    log_std: Tensor
-    samples: Tensor
 
 
 class Belief(nn.Module):
     """A recurrent core over features and previous actions. Its state is ``(recurrent state, previous action)``.
 
     :param rnn_type: ``"gru"``, ``"lstm"``, or ``None`` for no memory.
-    :param changes: If given, they join the features, and the belief ends with both. Their state follows the core's.
+    :param changes: If given, they join the features, and the belief ends with both. Their state ends the recurrent one.
+    :param echo: If given, what is read from it follows the core's output in the belief, and its state the core's.
+    :param shows_features: End the belief with the features even without changes.
     """
 
     def __init__(
@@ -37,13 +31,15 @@ class Belief(nn.Module):
         use_previous_action: bool,
         activation_fn: type[nn.Module],
         changes: Changes | None = None,
+        echo: Echo | None = None,
+        shows_features: bool = False,
     ) -> None:
         super().__init__()
-        self.head, self.use_previous_action, self.changes = head, use_previous_action, changes
-        self.size = hidden_size
-        if changes is not None:
-            n_features += changes.size
-            self.size += n_features
+        self.head, self.use_previous_action, self.changes, self.echo = head, use_previous_action, changes, echo
+        self.size = hidden_size + (0 if echo is None else echo.recall.out_features)
+        self.shows_features = shows_features or changes is not None
+        n_features += 0 if changes is None else changes.size
+        self.size += n_features * self.shows_features
         self.embedding = nn.Sequential(nn.Linear(n_features + head.size * use_previous_action, hidden_size), activation_fn())
         self.memory = RecurrentCore(hidden_size, hidden_size, rnn_type, activation_fn)
         #: The size of the TD loss, against which other losses on the belief are weighed.
@@ -51,11 +47,13 @@ class Belief(nn.Module):
 
     def acting_networks(self) -> list[str]:
         """The paths of the networks whose weights are averaged for ``predict``."""
-        return ["embedding", "memory", *(["changes"] if self.changes is not None else [])]
+        return ["embedding", "memory", *(name for name in ("changes", "echo") if getattr(self, name) is not None)]
+
+    def _state_sizes(self) -> list[int]:
+        return [0 if part is None else part.state_size for part in (self.memory, self.echo, self.changes)]
 
     def initial_state(self, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
-        size = self.memory.state_size + (0 if self.changes is None else self.changes.state_size)
-        return np.zeros((n_envs, size), np.float32), self.head.no_actions(n_envs)
+        return np.zeros((n_envs, sum(self._state_sizes())), np.float32), self.head.no_actions(n_envs)
 
     def embed(self, features: Tensor, previous_actions: Tensor) -> Tensor:
         """The core's inputs, from two (time, batch, ...)."""
@@ -68,20 +66,27 @@ class Belief(nn.Module):
         return self.memory(self.embed(features, previous_actions), state)
 
     def step(
-        self, observation: TensorObservation, features: Tensor, state: Tensor, previous_actions: Tensor
+        self, observation: TensorObservation, inputs: TensorObservation, features: Tensor, state: Tensor, previous: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The belief after one more step, (batch, size), and the next recurrent state."""
-        if self.changes is None:
-            return self._step_core(features, state, previous_actions)
-        changes, carried = self.changes.step(observation, state[:, self.memory.state_size :])
-        features = th.cat([features, changes], dim=-1)
-        beliefs, state = self._step_core(features, state[:, : self.memory.state_size], previous_actions)
-        return th.cat([beliefs, features], dim=-1), th.cat([state, carried], dim=-1)
+        """The belief after one more step, (batch, size), and the next recurrent state.
 
-    def _step_core(self, features: Tensor, state: Tensor, previous_actions: Tensor) -> tuple[Tensor, Tensor]:
-        previous_actions = previous_actions[None, :, None] if previous_actions.dim() == 1 else previous_actions[None]
-        outputs, state = self.observe(features[None], previous_actions, state)
-        return self.for_acting(outputs[0]), state
+        :param inputs: The preprocessed observation.
+        :param previous: The previous actions.
+        """
+        of_core, of_echo, of_changes = state.split(self._state_sizes(), dim=1)
+        beside, carried = [], []
+        if self.echo is not None:
+            carried.append(self.echo.step(self.echo.channels(inputs), of_echo))
+            beside.append(self.echo(carried[-1]))
+        if self.changes is not None:
+            changes, of_changes = self.changes.step(observation, of_changes)
+            features = th.cat([features, changes], dim=-1)
+            carried.append(of_changes)
+        beside += [features] * self.shows_features
+        outputs, of_core = self.observe(
+            features[None], previous[None, :, None] if previous.dim() == 1 else previous[None], of_core
+        )
+        return th.cat([self.for_acting(outputs[0]), *beside], dim=-1), th.cat([of_core, *carried], dim=-1)
 
     def last_changes(self, beliefs: Tensor) -> Tensor | float:
         """The changes that these beliefs end with, in the observation's units and without a gradient. 0 if they hold none."""
@@ -91,6 +96,6 @@ class Belief(nn.Module):
         """The belief, given the core's outputs."""
         return outputs
 
-    def for_training(self, outputs: Tensor, state: Tensor) -> tuple[Tensor, Latents | None]:
-        """The beliefs over windows that start from ``state``, and any latent states that were drawn for them."""
-        return self.for_acting(outputs), None
+    def for_training(self, outputs: Tensor) -> tuple[Tensor, Gaussian | None]:
+        """The same over windows, and the posterior over any latent state."""
+        return outputs, None

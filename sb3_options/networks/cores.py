@@ -8,11 +8,6 @@ from torch.nn import functional as F
 
 from sb3_options.networks.gru import unroll_gru
 
-#: An echo keeps this share of itself at each step, and inputs enter at this share of their usual size, where tanh is straight.
-_ECHO_DECAY, _ECHO_INPUT = 0.99, 0.2
-#: The bias that holds a gate open or shut.
-_HELD_GATE = 5.0
-
 
 class RecurrentCore(nn.Module):
     """Summarises a sequence of inputs. An LSTM's state is its output and its cell, side by side.
@@ -29,19 +24,6 @@ class RecurrentCore(nn.Module):
             self.core = nn.Sequential(nn.Linear(input_dim, hidden_size), activation_fn())
         else:
             self.core = (nn.GRU if rnn_type == "gru" else nn.LSTM)(input_dim, hidden_size)
-
-    @th.no_grad()
-    def start_as_echo(self) -> None:
-        """Make a GRU rotate its state at each step. Every recent input can then be read off linearly, before any learning.
-
-        From the usual start an input fades within a few steps, and so does the gradient that would teach the core to keep it.
-        """
-        reset, update, candidate = (slice(k * self.hidden_size, (k + 1) * self.hidden_size) for k in range(3))
-        nn.init.orthogonal_(self.core.weight_hh_l0[candidate], _ECHO_DECAY)
-        self.core.weight_ih_l0[candidate] *= _ECHO_INPUT
-        self.core.bias_hh_l0[reset] += _HELD_GATE
-        self.core.bias_hh_l0[update] -= _HELD_GATE
-        self.core.bias_hh_l0[candidate] = self.core.bias_ih_l0[candidate] = 0.0
 
     def forward(self, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """(time, batch, inputs) and (batch, state) to the outputs (time, batch, hidden) and the last state."""

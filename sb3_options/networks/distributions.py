@@ -41,6 +41,13 @@ def sample_gaussian(mean: Tensor, log_std: Tensor) -> Tensor:
     return th.addcmul(mean, log_std.exp(), th.randn_like(mean))
 
 
+class Gaussian(NamedTuple):
+    """A diagonal Gaussian."""
+
+    mean: Tensor
+    log_std: Tensor
+
+
 class Draw(NamedTuple):
     """An action for each row, drawn in order to train on it."""
 
@@ -89,9 +96,9 @@ class Categorical:
         return self.log_prob(actions[..., 0])
 
     def target_entropy(self, setting: float | str) -> Tensor:
-        """As far as the legal actions allow. "auto" is 30% of the largest possible."""
+        """As far as the legal actions allow. "auto" is 20% of the largest possible."""
         upper_bound = self.largest_entropy()
-        return 0.3 * upper_bound if isinstance(setting, str) else upper_bound.clamp(max=setting)
+        return 0.2 * upper_bound if isinstance(setting, str) else upper_bound.clamp(max=setting)
 
     def entropy_surplus(self, entropy: Tensor, target: float | str) -> Tensor:
         return entropy - self.target_entropy(target)

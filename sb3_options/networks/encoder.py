@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from sb3_options.networks.layers import target_of
 from sb3_options.networks.normalization import Preprocessor
+from sb3_options.networks.patches import CombinedPatchExtractor, PatchExtractor
 from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
 
 #: SB3's extractors that send images through the Nature CNN.
@@ -18,12 +19,16 @@ _NATURE_EXTRACTORS = (NatureCNN, CombinedExtractor)
 _SMALLEST_IMAGE = 36
 
 
-def choose_extractor(layout: ObservationLayout, default: type[BaseFeaturesExtractor] | None) -> type[BaseFeaturesExtractor]:
-    """SB3's extractor for a space. ``default`` is the one that the policy's name asks for, if any."""
-    space = layout.extractor_space()
+def choose_extractor(
+    layout: ObservationLayout, expects_images: bool | None, image_encoder: str
+) -> type[BaseFeaturesExtractor]:
+    """:param expects_images: What the policy's name says of a simple space, if anything."""
+    space, is_nature = layout.extractor_space(), image_encoder == "nature"
     if isinstance(space, spaces.Dict):
-        return CombinedExtractor
-    return default or (NatureCNN if is_image_space(space) else FlattenExtractor)
+        return CombinedPatchExtractor if layout.has_images and not is_nature else CombinedExtractor
+    if not (is_image_space(space) if expects_images is None else expects_images):
+        return FlattenExtractor
+    return NatureCNN if is_nature else PatchExtractor
 
 
 def _check_images(space: spaces.Space, extractor_class: type, normalize_images: bool) -> None:
@@ -62,12 +67,9 @@ class Encoder(nn.Module):
         self.privileged: Encoder | None = None
         self.privileged_size = 0
 
-    def add_privileged(
-        self, layout: ObservationLayout, normalize_images: bool, normalize_observations: bool, subtract_background: bool
-    ) -> None:
+    def add_privileged(self, privileged: "Encoder") -> None:
         """Give the critics an encoder for the parts of the observation that only they see."""
-        self.privileged = Encoder(layout, CombinedExtractor, {}, normalize_images, normalize_observations, subtract_background)
-        self.privileged_size = self.privileged.size
+        self.privileged, self.privileged_size = privileged, privileged.size
 
     def for_critics(self, features: Tensor, observations: TensorObservation) -> Tensor:
         """Features or beliefs, followed by those of any privileged parts."""

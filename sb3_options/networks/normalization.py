@@ -96,9 +96,10 @@ class Standardize(nn.Module):
 
     def update(self, sample: Tensor, weight: int = 1) -> None:
         """Take in distinct steps, as if ``weight`` times."""
-        self._take_in(winsorize(sample.float()), weight)
+        self.take_in(winsorize(sample.float()), weight)
 
-    def _take_in(self, values: Tensor, weight: int) -> None:
+    def take_in(self, values: Tensor, weight: int) -> None:
+        """The same for values that hold no wild reading."""
         center = self.center.update(values.mean(0), weight)
         variance = self.variance.update((values - center).square().mean(0), weight)
         self.inverse_std.copy_((variance + self._rounding()).rsqrt())
@@ -135,8 +136,8 @@ class StandardizeSpikes(Standardize):
         self.fourth_moment = RunningMean(shape)
         self.bound = self.bound.expand(shape).clone()
 
-    def _take_in(self, values: Tensor, weight: int) -> None:
-        super()._take_in(values, weight)
+    def take_in(self, values: Tensor, weight: int) -> None:
+        super().take_in(values, weight)
         moment = self.fourth_moment.update((values - self.center.mean).square().square().mean(0), weight)
         excess = (moment * self.inverse_std**4 / _GAUSSIAN_KURTOSIS).nan_to_num().clamp(min=1)
         # The second term keeps the rarest spikes, which may be a signal, from fading away.
@@ -175,7 +176,7 @@ class ToFloat(nn.Module):
         self.factor = factor
 
     def forward(self, values: Tensor) -> Tensor:
-        return values.float() if self.factor == 1.0 else values * self.factor
+        return values.float() if self.factor == 1.0 else values.float() * self.factor
 
 
 class ToChannelsLast(ToFloat):
@@ -204,7 +205,7 @@ class SubtractBackground(Standardize):
 
     def forward(self, values: Tensor) -> Tensor:
         scale = self.inverse_std * self._shown(values)
-        return ((self.to_float(values) - self.center.mean) * scale).clamp(-self.bound, self.bound)
+        return ((self.to_float(values) - self.center.mean) * scale).clamp(-_LARGEST_DEVIATION, _LARGEST_DEVIATION)
 
     def update(self, sample: Tensor, weight: int = 1) -> None:
         shares, frames = self._shown(sample), sample.float() * self.to_float.factor
@@ -262,7 +263,8 @@ class Preprocessor(nn.Module):
     def forward(self, observations: TensorObservation) -> TensorObservation:
         if isinstance(observations, Tensor):
             return _with_feature_axis(next(iter(self.steps))(observations))
-        return {key: _with_feature_axis(step(observations[key])) for key, step in zip(self.keys, self.steps, strict=True)}
+        pairs = zip(self.keys, self.steps, strict=True)
+        return {key: _with_feature_axis(step(observations[key])) for key, step in pairs if key in observations}
 
     def standardizers(self) -> dict[str, Standardize]:
         """The steps that have statistics, by their part of the observation."""

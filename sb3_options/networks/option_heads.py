@@ -19,6 +19,11 @@ def log_softmax(logits: Tensor) -> Tensor:
     return logits.movedim(0, -1).log_softmax(-2).movedim(-1, 0)
 
 
+def unless_forced(chosen: Tensor, forced: Tensor | None) -> Tensor:
+    """The forced options, for all rows or for each. Where one is negative, the chosen one stands."""
+    return chosen if forced is None else th.where(forced < 0, chosen, forced)
+
+
 def of_option(values: Tensor, options: Tensor) -> Tensor:
     """Each row's entry for its option: (batch, options, size) and (batch,) to (batch, size)."""
     if values.shape[1] == 1:

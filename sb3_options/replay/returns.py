@@ -33,3 +33,13 @@ def terminating_share(ring: EpisodeBuffer) -> float:
     filled = slice(ring.size())
     ended = ring.terminations()
     return float((ring.episode_steps[filled][ended] + 1).sum() / max(ended.size, 1))
+
+
+def best_episodes(ring: EpisodeBuffer) -> np.ndarray:
+    """The (row, env) at which each stored episode ends whose return is in the top tenth of their range."""
+    oldest = ring.pos if ring.full else 0
+    rows, envs = np.nonzero(ring.dones[: ring.size()])
+    ends = (rows - oldest) % ring.buffer_size + 1
+    paid = np.pad(np.roll(ring.rewards[: ring.size()], -oldest, 0).cumsum(0, dtype=float), ((1, 0), (0, 0)))
+    returns = paid[ends, envs] - paid[ends - 1 - ring.steps_behind(rows, envs), envs]
+    return np.column_stack([rows, envs])[returns > 0.9 * returns.max() + 0.1 * returns.min() if len(rows) else slice(0)]

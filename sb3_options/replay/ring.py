@@ -13,7 +13,7 @@ from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_options.replay.hindsight import INFO_BYTES, Hindsight, NewGoals, encode_info
-from sb3_options.support.spaces import Observation, ObservationLayout, TensorObservation, action_size, join, map_parts
+from sb3_options.support.spaces import Observation, ObservationLayout, TensorObservation, action_size, join, map_parts, parts
 
 #: The shape and the dtype of one entry of a column.
 ColumnSpec = tuple[tuple[int, ...], np.dtype]
@@ -325,6 +325,21 @@ class EpisodeBuffer(ReplayBuffer):
             goals.show(frames)
         observations = self._normalize_obs(self._observation(frames), env)
         return map_parts(th.from_numpy, observations), th.from_numpy(~frames[ILLEGAL_ACTIONS]) if self.masked else None
+
+    def read_parts(
+        self, keys: list[str], rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None, goals: NewGoals | None
+    ) -> dict[str, th.Tensor]:
+        """Some parts of the observations at (times, batch) rows. The others, such as images, would take far longer."""
+        places = rows % self.buffer_size * self.n_envs + envs
+        # A VecNormalize needs every part, so one step stands in for those that are not wanted.
+        frames = {}
+        for key, shape in self.layout.shapes.items():
+            steps = self.columns[name := f"observations/{key}"].reshape(-1, *shape)
+            frames[name] = steps.take(places if key in keys else places[:1], axis=0)
+        if goals is not None:
+            goals.show(frames)
+        observations = parts(self._normalize_obs(self._observation(frames), env))
+        return {key: th.from_numpy(observations[key]) for key in keys}
 
     def read_returns(
         self, rows: np.ndarray, envs: np.ndarray, horizons: np.ndarray, env: VecNormalize | None, goals: NewGoals | None = None

@@ -10,6 +10,9 @@ from sb3_options.replay.ring import EpisodeBuffer
 
 #: How many of the newest transitions count as recent.
 _RECENT_STEPS = 3000
+#: The share of a batch that comes from the best episodes, while they are far fewer than so many, and the newest
+#: is far less than so many steps old.
+_BEST_SHARE, _FEW_EPISODES, _FRESH_STEPS = 0.25, 30, 5000
 
 
 def random_envs(ring: EpisodeBuffer, rows: np.ndarray) -> np.ndarray:
@@ -26,16 +29,14 @@ def distinct_places(ring: EpisodeBuffer, count: int, favour_new: bool) -> tuple[
 
 
 def count_recent(batch_size: int) -> int:
-    """How many of the rows that :func:`rows_ending_in_recent` draws are recent ones."""
+    """How many of the rows that :func:`end_in_recent` replaces."""
     return max(batch_size // 4, 1)
 
 
-def rows_ending_in_recent(ring: EpisodeBuffer, batch_size: int) -> np.ndarray:
-    """Uniform rows, but the last quarter shows where the agent goes now."""
-    newest = min(math.ceil(_RECENT_STEPS / ring.n_envs), ring.size())
-    rows, recent = np.random.randint(ring.size(), size=batch_size), count_recent(batch_size)
+def end_in_recent(ring: EpisodeBuffer, rows: np.ndarray) -> None:
+    """Let the last quarter of the rows show where the agent goes now."""
+    newest, recent = min(math.ceil(_RECENT_STEPS / ring.n_envs), ring.size()), count_recent(len(rows))
     rows[-recent:] = (ring.pos - 1 - np.random.randint(newest, size=recent)) % ring.buffer_size
-    return rows
 
 
 def rows_favouring_new(ring: EpisodeBuffer, batch_size: int) -> np.ndarray:
@@ -47,15 +48,34 @@ def rows_favouring_new(ring: EpisodeBuffer, batch_size: int) -> np.ndarray:
     return (ring.pos - 1 - ages) % ring.buffer_size
 
 
-class FavoursNew(EpisodeBuffer):
-    """A ring that can also be sampled by :func:`rows_favouring_new`."""
+class TrainingBuffer(EpisodeBuffer):
+    """A ring whose batches for training are not uniform."""
 
-    def sample_favouring_new(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        """As ``sample``, but newer steps are likelier. A subclass's own ``sample`` is used as it is."""
-        # An old step with a new goal is new experience.
-        if type(self).sample is not EpisodeBuffer.sample or self.size() == 0 or self.hindsight:
+    #: The (row, env) at which the best episodes end. The algorithm fills them in.
+    best_episodes = np.zeros((0, 2), int)
+
+    def sample_to_train(self, batch_size: int, env: VecNormalize | None, favour_new: bool, with_recent: bool = False) -> Any:
+        """As ``sample``, but with more of the best episodes. A subclass's own ``sample`` is used as it is.
+
+        :param favour_new: Draw by :func:`rows_favouring_new`.
+        :param with_recent: See :func:`end_in_recent`.
+        """
+        if type(self).sample is not EpisodeBuffer.sample or self.size() == 0:
             return self.sample(batch_size, env)
-        return self._get_samples(rows_favouring_new(self, batch_size), env)
+        # An old step with a new goal is new experience.
+        by_age = favour_new and not self.hindsight
+        rows = rows_favouring_new(self, batch_size) if by_age else np.random.randint(self.size(), size=batch_size)
+        if with_recent:
+            end_in_recent(self, rows)
+        return self._get_samples(rows, env, self._best_share())
+
+    def _best_share(self) -> float:
+        """Replaying lucky episodes makes a gamble look good. So it fades as they grow common, and as they grow old."""
+        ages = (self.pos - 1 - self.best_episodes[:, 0]) % self.buffer_size * self.n_envs
+        return _BEST_SHARE * math.exp(-len(ages) / _FEW_EPISODES - ages.min() / _FRESH_STEPS) if len(ages) else 0.0
+
+    def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None, best_share: float = 0.0) -> Any:
+        raise NotImplementedError
 
 
 def window_starts(ring: EpisodeBuffer, rows: np.ndarray, length: int, whole: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -73,11 +93,10 @@ def window_starts(ring: EpisodeBuffer, rows: np.ndarray, length: int, whole: boo
     return (rows - behind * whole)[chosen] % ring.buffer_size, envs[chosen]
 
 
-def half_leading_to(ring: EpisodeBuffer, places: np.ndarray, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows and envs, of which every other one lies on the way to one of the (row, env) ``places``, in its episode."""
-    rows = np.random.randint(ring.size(), size=batch_size)
-    envs = random_envs(ring, rows)
-    if len(places := places[places[:, 0] < ring.size()]):
-        ends, envs[::2] = places[np.random.randint(len(places), size=len(rows[::2]))].T
-        rows[::2] = (ends - np.random.randint(1 + ring.steps_behind(ends, envs[::2]))) % ring.buffer_size
+def with_best(ring: "TrainingBuffer", rows: np.ndarray, envs: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and envs, with about that share replaced by steps of the ring's best episodes."""
+    best = ring.best_episodes[ring.best_episodes[:, 0] < ring.size()]
+    if len(best) and len(chosen := np.flatnonzero(np.random.random(len(rows)) < share)):
+        ends, envs[chosen] = best[np.random.randint(len(best), size=len(chosen))].T
+        rows[chosen] = (ends - np.random.randint(1 + ring.steps_behind(ends, envs[chosen]))) % ring.buffer_size
     return rows, envs

@@ -39,6 +39,13 @@ class BurnIn(NamedTuple):
     mask: Tensor
 
 
+class Past(NamedTuple):
+    """Some parts of the observations before a window, each (length, batch, ...), with padding first."""
+
+    observations: dict[str, Tensor]
+    mask: Tensor
+
+
 class SequenceSamples(NamedTuple):
     """A batch of windows, time first. A window that is cut short is padded with its last observation."""
 
@@ -67,6 +74,7 @@ class SequenceSamples(NamedTuple):
     step_rewards: Tensor | None = None
     #: If asked for, (1, batch, ...): the observation before the burn-in and the window, or else their episode's first.
     previous_frame: TensorObservation | None = None
+    past: Past | None = None
 
     def trained_frames(self, ahead: int = 0) -> TensorObservation:
         """The observations of the steps that get a loss, or of the next, as rows that line up with ``mask.flatten()``."""
@@ -128,8 +136,12 @@ def read_windows(
     burn_in: int,
     normalizer: VecNormalize | None,
     with_previous_frame: bool = False,
+    past: tuple[list[str], int] | None = None,
 ) -> SequenceSamples:
-    """The windows that start at the given rows. None crosses an episode's start or end, or the write position."""
+    """The windows that start at the given rows. None crosses an episode's start or end, or the write position.
+
+    :param past: Parts of the observation, and for how many steps before the windows to read them.
+    """
     times = np.arange(length + ring.n_steps)[:, None]
     lengths = ring.steps_ahead(rows, envs, len(times))
     # A window gets one goal throughout, or its memory would hold a change that no episode has.
@@ -159,6 +171,10 @@ def read_windows(
     if with_previous_frame:
         offsets = -np.minimum(behind, burn_in + 1)[None]
         extras["previous_frame"] = ring.read_frames(rows, envs, offsets, lengths, normalizer, goals)[0]
+    if past is not None:
+        offsets = np.arange(-past[1], 0)[:, None]
+        earlier = ring.read_parts(past[0], rows + np.maximum(offsets, -behind), envs, normalizer, goals)
+        extras["past"] = Past(earlier, th.from_numpy((offsets >= -behind).astype(np.float32)))
     return SequenceSamples(
         observations=observations,
         previous_actions=th.from_numpy(np.concatenate([ring.previous_actions[rows, envs][None], actions])),

@@ -9,7 +9,6 @@ from sb3_options.learner.objective import Objective, Transitions
 from sb3_options.replay.views import SequenceSamples
 from sb3_options.svqn.dropout import drop_frames, droppable_keys
 from sb3_options.svqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-from sb3_options.svqn.prediction import Prediction
 from sb3_options.svqn.predictor import WEIGHT
 from sb3_options.svqn.recurrent import RecurrentAlgorithm
 from sb3_options.svqn.variational import VariationalBound
@@ -44,7 +43,7 @@ class SVQN(RecurrentAlgorithm):
     :param burn_in: The number of steps before a window that only warm up the recurrent state.
     :param store_states: Start windows from the recurrent state that the agent had then, instead of from zero.
     :param core_rate: The recurrent core's learning rate, as a share of the others'.
-    :param kl_coef: The weight of the paper's two KL terms. 0.01 goes with a ``reconstruction_coef`` of 1.
+    :param kl_coef: The weight of the paper's two KL terms. Each is a mean over the latent state.
     :param reconstruction_coef: The weight of its two reconstruction terms.
     :param prediction_coef: The weight of the errors in predicting the next observation and the reward.
     :param frame_dropout: Hide frames from the belief in training, so that it learns to go on without them. Each window
@@ -78,8 +77,8 @@ class SVQN(RecurrentAlgorithm):
     def __init__(
         self,
         *args: Any,
-        kl_coef: settings.Weight = 0.0,
-        reconstruction_coef: settings.Weight = 0.0,
+        kl_coef: settings.Weight = 0.3,
+        reconstruction_coef: settings.Weight = 1.0,
         prediction_coef: settings.Weight = WEIGHT,
         frame_dropout: settings.Fraction = 0.0,
         **kwargs: Any,
@@ -87,14 +86,6 @@ class SVQN(RecurrentAlgorithm):
         self.kl_coef, self.reconstruction_coef, self.prediction_coef = kl_coef, reconstruction_coef, prediction_coef
         self.frame_dropout = frame_dropout
         super().__init__(*args, **kwargs)
-
-    def _check_settings(self) -> None:
-        super()._check_settings()
-        if self.prediction_coef and self._policy_arguments().get("predictor_size") == 0:
-            raise ValueError(
-                f"prediction_coef={self.prediction_coef} needs a predictor, which a policy with predictor_size=0 or from "
-                "format 1 lacks. Set prediction_coef=0, or build a new model."
-            )
 
     def _perceive(self, samples: SequenceSamples) -> Transitions:
         if not self.frame_dropout:
@@ -106,11 +97,6 @@ class SVQN(RecurrentAlgorithm):
     def _make_objectives(self) -> list[Objective]:
         if self.frame_dropout and not droppable_keys(seen := self.policy.acting_layout.space):
             raise ValueError(f"frame_dropout needs images or Box observations, not {seen}. Leave it out.")
-        belief, preprocessor, objectives = self.policy.belief, self.policy.encoder.preprocessor, super()._make_objectives()
-        belief.draws_samples = bool(self.kl_coef or self.reconstruction_coef)
-        if belief.draws_samples:
-            weights = (self.kl_coef, self.reconstruction_coef)
-            objectives.append(VariationalBound(belief, preprocessor, *weights, relative=self.balance_losses))
-        if self.prediction_coef and self.policy.predictor is not None:
-            objectives.append(Prediction(self.policy.predictor, belief, preprocessor, self.prediction_coef))
-        return objectives
+        policy, weights = self.policy, (self.prediction_coef, self.kl_coef, self.reconstruction_coef)
+        bound = VariationalBound(policy.predictor, policy.belief, policy.encoder.preprocessor, *weights, self.balance_losses)
+        return [*super()._make_objectives(), *[bound] * any(weights)]

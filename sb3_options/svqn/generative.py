@@ -1,78 +1,73 @@
-"""The SVQN paper's two generative models, and the belief that has them."""
+"""The SVQN paper's two generative models: the belief has the posterior, and the predictor all else."""
 
 import torch as th
-from gymnasium import spaces
-from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from torch import Tensor, nn
 
-from sb3_options.networks.beliefs import Belief, Latents
-from sb3_options.networks.decoders import ImageDecoder
-from sb3_options.networks.distributions import sample_gaussian
+from sb3_options.networks.beliefs import Belief
+from sb3_options.networks.distributions import Gaussian, sample_gaussian
 from sb3_options.networks.layers import perceptron
-from sb3_options.support.spaces import parts
+from sb3_options.support.spaces import ObservationLayout
+from sb3_options.svqn.predictor import Predictor
 
 
-class GaussianHead(nn.Module):
-    """A diagonal Gaussian's mean and log standard deviation. The latter lies between -5 and 1."""
+class GaussianHead(nn.Linear):
+    """A diagonal Gaussian whose log standard deviation lies between -5 and 1."""
 
-    def __init__(self, input_dim: int, latent_dim: int, net_arch: list[int], activation_fn: type[nn.Module]) -> None:
-        super().__init__()
-        self.network = perceptron(input_dim, 2 * latent_dim, net_arch, activation_fn)
-
-    def forward(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        mean, spread = self.network(inputs).chunk(2, dim=-1)
-        return mean, 6 * spread.sigmoid() - 5
-
-
-class VariationalModel(nn.Module):
-    """The posterior q(s | h), the conditional prior p(s | previous s, previous action), and their two decoders."""
-
-    def __init__(
-        self, space: spaces.Space, action_size: int, hidden_size: int, latent_dim: int, activation_fn: type[nn.Module]
-    ) -> None:
-        super().__init__()
-        self.posterior = GaussianHead(hidden_size, latent_dim, [], activation_fn)
-        self.prior = GaussianHead(latent_dim + action_size, latent_dim, [hidden_size], activation_fn)
-        self.prior_decoder = perceptron(latent_dim, latent_dim + action_size, [hidden_size], activation_fn)
-        self.keys = list(parts(space))
-        self.decoders = nn.ModuleList(
-            ImageDecoder(latent_dim, part.shape, activation_fn)
-            if isinstance(part, spaces.Box) and len(part.shape) == 3
-            else perceptron(latent_dim, int(get_flattened_obs_dim(part)), [hidden_size], activation_fn)
-            for part in parts(space).values()
-        )
-        self.has_images = any(isinstance(decoder, ImageDecoder) for decoder in self.decoders)
-
-    def decode(self, latents: Tensor) -> dict[str, Tensor]:
-        """Each part of the preprocessed observation, from (batch, latent). Those that are not images come flat."""
-        return {key: decoder(latents) for key, decoder in zip(self.keys, self.decoders, strict=True)}
+    def forward(self, inputs: Tensor) -> Gaussian:  # type: ignore[override]
+        mean, spread = super().forward(inputs).chunk(2, dim=-1)
+        return Gaussian(mean, 6 * spread.sigmoid() - 5)
 
 
 class VariationalBelief(Belief):
-    """A belief with a latent state. The agent acts on the posterior's mean, and trains on samples from it."""
+    """A belief that starts with a latent state. The agent acts on the mean of the posterior q(s | the core's output)."""
 
-    def add_model(self, space: spaces.Space, latent_dim: int, keep_outputs: bool, activation_fn: type[nn.Module]) -> None:
-        """:param keep_outputs: Whether the belief holds the core's outputs after the latent state."""
-        hidden_size = self.memory.hidden_size
-        self.model = VariationalModel(space, self.head.size, hidden_size, latent_dim, activation_fn)
-        self.keep_outputs = keep_outputs
-        self.size += latent_dim if keep_outputs else latent_dim - hidden_size
-        #: Without its losses nothing would hold the posterior's noise in check, so training then uses the mean too.
-        self.draws_samples = True
+    def add_posterior(self, latent_dim: int, keep_outputs: bool) -> None:
+        """:param keep_outputs: Whether the belief goes on with the core's output. If not, training draws the latent state."""
+        self.posterior, self.keep_outputs = GaussianHead(self.memory.hidden_size, 2 * latent_dim), keep_outputs
+        self.size += latent_dim if keep_outputs else latent_dim - self.memory.hidden_size
 
     def acting_networks(self) -> list[str]:
-        return [*super().acting_networks(), "model.posterior"]
-
-    def _join(self, latents: Tensor, outputs: Tensor) -> Tensor:
-        return th.cat([latents, outputs], dim=-1) if self.keep_outputs else latents
+        return [*super().acting_networks(), "posterior"]
 
     def for_acting(self, outputs: Tensor) -> Tensor:
-        return self._join(self.model.posterior(outputs)[0], outputs)
+        mean = self.posterior(outputs).mean
+        return th.cat([mean, outputs], dim=-1) if self.keep_outputs else mean
 
-    def for_training(self, outputs: Tensor, state: Tensor) -> tuple[Tensor, Latents | None]:
-        if not self.draws_samples:
-            return super().for_training(outputs, state)
-        before = state[None, :, : self.memory.hidden_size] if self.memory.state_size else th.zeros_like(outputs[:1])
-        mean, log_std = self.model.posterior(th.cat([before, outputs]))
-        samples = sample_gaussian(mean, log_std)
-        return self._join(samples[1:], outputs), Latents(mean, log_std, samples)
+    def for_training(self, outputs: Tensor) -> tuple[Tensor, Gaussian | None]:
+        posterior = self.posterior(outputs)
+        return th.cat([posterior.mean, outputs], dim=-1) if self.keep_outputs else sample_gaussian(*posterior), posterior
+
+
+class GenerativeModel(Predictor):
+    """The conditional prior p(s | previous belief, action) with its own decoder, and the decoder of what a step brings.
+
+    A latent state from the posterior decodes to the paper's reconstruction, and the prior's mean to a prediction.
+
+    :param conditioned: Whether the decoder sees the prior's hidden layer too, which leaves only what is new to the latent
+        state. It then gives a vector's change. If not, it is the paper's p(observation | s).
+    """
+
+    def __init__(
+        self,
+        layout: ObservationLayout,
+        belief_size: int,
+        action_size: int,
+        width: int,
+        activation_fn: type[nn.Module],
+        latent_dim: int,
+        conditioned: bool,
+    ) -> None:
+        super().__init__(layout, belief_size + action_size, width, activation_fn, of_changes=conditioned)
+        self.conditioned, self.prior = conditioned, GaussianHead(width, 2 * latent_dim)
+        self.prior_decoder = perceptron(latent_dim, latent_dim + action_size, [2 * latent_dim], activation_fn)
+        self.from_latent, self.activation = nn.Linear(latent_dim, width, bias=False), activation_fn()
+        if conditioned:
+            nn.init.zeros_(self.from_latent.weight)
+
+    def with_latents(self, hidden: Tensor, latents: Tensor) -> Tensor:
+        """The decoder's features, from the prior's hidden layer and a latent state."""
+        drawn = self.from_latent(latents)
+        return self.activation(drawn + hidden if self.conditioned else drawn)
+
+    def expected_features(self, hidden: Tensor) -> Tensor:
+        return self.with_latents(hidden, self.prior(hidden).mean)

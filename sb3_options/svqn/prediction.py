@@ -9,11 +9,10 @@ from sb3_options.learner.objective import Loss, Objective, Transitions
 from sb3_options.losses.values import reconstruction_error
 from sb3_options.networks.beliefs import Belief
 from sb3_options.networks.normalization import Preprocessor
-from sb3_options.replay.views import SequenceSamples
+from sb3_options.networks.patches import coarsen
 from sb3_options.support.averages import masked_mean
-from sb3_options.support.spaces import map_parts, parts
+from sb3_options.support.spaces import parts
 from sb3_options.svqn.predictor import Predictor
-from sb3_options.svqn.variational import rows_to_decode
 
 
 @dataclass
@@ -27,29 +26,33 @@ class Prediction(Objective):
 
     def __call__(self, batch: Transitions) -> Loss:
         batch = batch.padded or batch
-        assert batch.windows is not None
-        predictor, windows, beliefs = self.predictor, batch.windows, batch.features[:, : self.belief.size]
-        features = predictor(beliefs, self.belief.head.encode(batch.actions))
+        [(of_observation, of_reward)] = self.errors(batch, [self.predictor.expected_features(self.hidden(batch))])
+        metrics = {"prediction_loss": of_observation, "reward_prediction_loss": of_reward}
+        return Loss(self.weight * (of_observation + of_reward), metrics)
 
+    def hidden(self, batch: Transitions) -> Tensor:
+        return self.predictor(batch.features[:, : self.belief.size], self.belief.head.encode(batch.actions))
+
+    def errors(self, batch: Transitions, guesses: list[Tensor], relative: bool = True) -> list[tuple[Tensor, Tensor]]:
+        """For each guess at the decoder's features, the errors in the next observation and in the reward."""
+        assert batch.windows is not None
+        predictor, windows = self.predictor, batch.windows
         rewards = batch.rewards if windows.step_rewards is None else windows.step_rewards.flatten()
         frames, next_frames = parts(windows.trained_frames()), parts(windows.trained_frames(ahead=1))
-        outcomes = predictor.outcomes(frames, next_frames, rewards, self.belief.last_changes(beliefs))
-        errors = masked_mean((predictor.numbers(features) - predictor.scale(outcomes)).square(), batch.mask, per_feature=True)
-
-        of_parts = [errors[:-1].mean()] if predictor.n_changes else []
-        of_observation = th.stack(of_parts + self._other_errors(windows, features)).mean()
-        metrics = {"prediction_loss": of_observation, "reward_prediction_loss": errors[-1]}
-        return Loss(self.weight * (of_observation + errors[-1]), metrics)
-
-    def _other_errors(self, windows: SequenceSamples, features: Tensor) -> list[Tensor]:
-        if not self.predictor.other_keys:
-            return []
-        frames = windows.trained_frames(ahead=1)
-        mask: Tensor | None = windows.mask.flatten()
-        if self.predictor.image_keys:
-            rows = rows_to_decode(windows.mask)
-            frames, features, mask = map_parts(lambda part: part[rows], frames), features[rows], None
-        targets = parts(self.preprocessor(frames))
-        return [
-            reconstruction_error(value, targets[key], mask, True) for key, value in self.predictor.decode(features).items()
-        ]
+        last_changes = self.belief.last_changes(batch.features[:, : self.belief.size])
+        numbers = predictor.scale(predictor.outcomes(frames, next_frames, rewards, last_changes))
+        # These are the very rows that the encoder has had, so a recording preprocesses them once.
+        shown = parts(self.preprocessor({key: parts(windows.observations)[key].flatten(0, 1) for key in predictor.other_keys}))
+        others = {key: part[windows.mask.shape[1] :][: len(rewards)] for key, part in shown.items()}
+        others |= {key: coarsen(others[key]) for key in predictor.image_keys}
+        masks = dict.fromkeys(others, windows.mask.flatten())
+        # Whether a frame will be missing cannot be foreseen, and says nothing of the scene.
+        masks |= {key: masks[key] * (others[key].flatten(1).abs().amax(1) > 0) for key in predictor.image_keys}
+        errors = []
+        for features in guesses:
+            of_numbers = masked_mean((predictor.numbers(features) - numbers).square(), batch.mask, per_feature=True)
+            of_parts = [of_numbers[:-1].mean()] if predictor.n_changes else []
+            for key, decoded in predictor.decode(features).items():
+                of_parts.append(reconstruction_error(decoded, others[key], masks[key], relative))
+            errors.append((th.stack(of_parts).mean(), of_numbers[-1]))
+        return errors

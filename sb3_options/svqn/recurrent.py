@@ -16,10 +16,12 @@ from sb3_options.common.off_policy import ReplayAlgorithm
 from sb3_options.common.policy import State
 from sb3_options.learner.assembly import control_objectives
 from sb3_options.learner.objective import Objective, Transitions
-from sb3_options.learner.perception import perceive_windows
+from sb3_options.learner.perception import echo_states, perceive_windows
 from sb3_options.networks.controllers import QController
+from sb3_options.replay.samplers import random_envs
 from sb3_options.replay.views import DistinctSteps, SequenceSamples
 from sb3_options.support import checks
+from sb3_options.support.spaces import ObservationLayout
 from sb3_options.svqn.buffer import SequenceReplayBuffer
 from sb3_options.svqn.definition import Definition
 from sb3_options.svqn.recurrent_policy import CnnPolicy, MultiInputPolicy, RecurrentPolicy
@@ -31,6 +33,10 @@ _TRACE_DECAY = 0.9
 #: With ``sequence_length="episode"``, a window has at most this many steps. It grows in strides of the second number,
 #: since every new length has to be recorded anew.
 _LONGEST_WINDOW, _WINDOW_STRIDE = 1024, 8
+#: The windows that an echo's statistics are taken from.
+_ECHO_SAMPLE = 32
+#: The decay of the weights that read an echo, as AdamW's ``weight_decay``.
+_ECHO_DECAY = 10.0
 
 
 def _window(name: str, value: Any) -> int | str:
@@ -69,12 +75,12 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         policy: str | type[RecurrentPolicy],
         env: GymEnv | str,
         learning_rate: settings.DecayingRate = "auto",
-        buffer_size: settings.Count = 1_000_000,
+        buffer_size: settings.BufferSize = "auto",
         learning_starts: settings.Steps = 1000,
-        batch_size: settings.BatchSize = 16,
-        tau: settings.Tau = 0.1,
+        batch_size: settings.ReplayBatchSize = "auto",
+        tau: settings.Tau = "auto",
         gamma: settings.Gamma = 0.99,
-        train_freq: settings.TrainFrequency = 4,
+        train_freq: settings.TrainFrequency = "auto",
         gradient_steps: settings.GradientSteps = 1,
         action_noise: settings.Noise = None,
         replay_buffer_class: settings.BufferClass = None,
@@ -108,6 +114,12 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         _init_setup_model: bool = True,
     ) -> None:
         self._configure(locals())
+
+    def automatic_settings(self) -> dict[str, Any]:
+        # An image is dear, so each is replayed eight times, as in DQN.
+        for_images = {"batch_size": 8, "train_freq": max(16 // self.n_envs, 1), "tau": 0.02}
+        has_images = ObservationLayout(self.observation_space).has_images
+        return super().automatic_settings() | (for_images if has_images else {"batch_size": 16, "train_freq": 4, "tau": 0.1})
 
     def _policy_arguments(self) -> dict[str, Any]:
         return ({} if self.definition is None else self.definition.policy_arguments()) | super()._policy_arguments()
@@ -152,6 +164,8 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         arguments = super()._buffer_arguments() | {"state_size": self.policy.belief.memory.state_size}
         if self.policy.use_changes:
             arguments["with_previous_frame"] = True
+        if self.policy.belief.echo is not None:
+            arguments["past_keys"] = self.policy.belief.echo.keys
         return arguments | ({"sequence_length": self._episode_window} if self.sequence_length == "episode" else {})
 
     def _make_objectives(self) -> list[Objective]:
@@ -169,20 +183,28 @@ class RecurrentAlgorithm(ReplayAlgorithm):
 
     def _update_statistics(self, steps: DistinctSteps, weight: int) -> None:
         super()._update_statistics(steps, weight)
+        buffer, echo = self.replay_buffer, self.policy.belief.echo
         if self.sequence_length == "episode":
-            buffer = self.replay_buffer
             longest = min(int(buffer.episode_steps[: buffer.size()].max()) + 1, _LONGEST_WINDOW)
             buffer.sequence_length = self._episode_window = math.ceil(longest / _WINDOW_STRIDE) * _WINDOW_STRIDE
+        if echo is not None:
+            rows = np.random.randint(buffer.size(), size=_ECHO_SAMPLE)
+            windows = buffer.windows(rows, random_envs(buffer, rows), self._replay_normalizer)
+            states = echo_states(self.policy.encoder, echo, windows)[: len(windows.mask)]
+            echo.scale.take_in(states[windows.mask > 0], weight)
 
     def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
         buffer = self.replay_buffer
         buffer.whole_episodes = self.sequence_length == "episode"
-        samples = (buffer.sample_favouring_new if self._favours_new_steps else buffer.sample)(
-            batch_size, self._replay_normalizer
-        )
+        samples = buffer.sample_to_train(batch_size, self._replay_normalizer, self._favours_new_steps)
         return samples, not isinstance(self.action_space, spaces.Box) or self._n_updates % _POLICY_DELAY == 0
 
     def _take_step(self, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], Tensor]:
+        if self.policy.belief.echo is not None:
+            # What the data do not keep asking for fades, or the echo's hundreds of inputs would fit their noise.
+            self.policy.belief.echo.recall.weight.data.mul_(
+                1 - min(_ECHO_DECAY * self.policy.optimizer.param_groups[0]["lr"], 1)
+            )
         if self.core_rate == 1:
             return super()._take_step(arguments)
         # Taking back part of the step lowers the rate under any optimiser and schedule, and leaves its saved state as it is.

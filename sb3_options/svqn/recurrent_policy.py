@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_options.common.policy import State, StatefulPolicy
@@ -13,6 +12,7 @@ from sb3_options.networks import categorical
 from sb3_options.networks.beliefs import Belief
 from sb3_options.networks.changes import Changes
 from sb3_options.networks.controllers import ActorCritic, QController, SoftController
+from sb3_options.networks.echo import Echo, echoed_keys
 from sb3_options.networks.heads import DiscreteHead
 from sb3_options.support import checks
 
@@ -24,11 +24,13 @@ class RecurrentPolicy(StatefulPolicy):
 
     :param net_arch: The widths of the layers after the belief: a list, or for ``Box`` actions ``dict(pi=..., qf=...)``.
     :param rnn_type: ``"gru"``, ``"lstm"``, or ``None`` for no memory.
-    :param hidden_size: The width of the recurrent core, and of the layer that feeds it.
+    :param hidden_size: The width of the recurrent core, and of the layer that feeds it. ``"auto"`` is 64, or 128 for
+        the patch encoder.
     :param use_previous_action: Feed the previous action to the core beside the observation.
     :param critic_type: ``"categorical"`` predicts a distribution over returns, with normalised layers in the critics and
         the actor. ``"scalar"`` predicts their mean. ``"auto"`` is the first for ``Box`` actions.
-    :param echo: Start the GRU as a slowly fading echo of its inputs, for long delays. It needs a low ``core_rate``.
+    :param echo: Keep a fixed linear memory of the observations beside the core, for long delays. ``"auto"`` does so where
+        there is a memory, for the parts of the observation that have up to 64 numbers.
     :param use_changes: Give the core each vector's change since the step before, and let the actor and the critics see
         the observation and that change beside the core's output. ``"auto"`` does so where there are vectors and a memory.
     :param kwargs: See :class:`~sb3_options.common.policy.StatefulPolicy`. The algorithm passes ``ent_coef`` itself.
@@ -44,45 +46,50 @@ class RecurrentPolicy(StatefulPolicy):
         lr_schedule: Schedule,
         net_arch: list[int] | dict[str, list[int]] | None = None,
         rnn_type: str | None = "gru",
-        hidden_size: int = 64,
+        hidden_size: int | str = "auto",
         use_previous_action: bool = True,
         ent_coef: float | str = "auto",
         critic_type: str = "auto",
-        echo: bool = False,
+        echo: bool | str = "auto",
         use_changes: bool | str = "auto",
         **kwargs: Any,
     ) -> None:
         self.critic_type = categorical.choose_critic(critic_type, action_space, kwargs.get("layer_norm", True))
-        sizes = categorical.ARCHITECTURE if self.critic_type == "categorical" else {"pi": [64, 64], "qf": [64, 64]}
-        self.net_arch = checks.architecture(net_arch, sizes)
+        self._given_sizes = net_arch, hidden_size
         self.rnn_type = checks.optional(checks.choice("gru", "lstm"))("rnn_type", rnn_type)
-        self.hidden_size = checks.width("hidden_size", hidden_size)
         self.use_previous_action = checks.flag("use_previous_action", use_previous_action)
-        self.ent_coef, self.echo = ent_coef, checks.flag("echo", echo)
-        if echo and self.rnn_type != "gru":
-            raise ValueError(f"echo=True needs rnn_type='gru', not {self.rnn_type!r}. Change one of them.")
+        self.ent_coef = ent_coef
+        self.echo = checks.auto_or(checks.flag)("echo", echo)
         self.use_changes = checks.auto_or(checks.flag)("use_changes", use_changes)
-        if self.use_changes is True and self.rnn_type is None:
-            raise ValueError(
-                "use_changes=True remembers the last observation, but rnn_type=None means no memory. Change one of them."
-            )
+        for name in ("echo", "use_changes"):
+            if getattr(self, name) is True and self.rnn_type is None:
+                raise ValueError(f"{name}=True remembers observations, but rnn_type=None means no memory. Change one of them.")
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     def _build_parts(self) -> None:
+        (net_arch, hidden_size), width = self._given_sizes, 128 if self.reads_patches else 64
+        sizes = categorical.ARCHITECTURE if self.critic_type == "categorical" else {"pi": [width] * 2, "qf": [width] * 2}
+        self.net_arch = checks.architecture(net_arch, sizes)
+        self.hidden_size = checks.width("hidden_size", width if hidden_size == "auto" else hidden_size)
         if self.use_changes == "auto":
             self.use_changes = bool(self.rnn_type and self.acting_layout.vector_sizes)
+        if self.echo == "auto":
+            self.echo = bool(self.rnn_type and echoed_keys(self.acting_layout))
         self.belief = self._make_belief()
-        if self.echo:
-            self.belief.memory.start_as_echo()
         # A Q-network is its own policy, so it cannot be shown more than the policy.
         acts_on_values = isinstance(self.head, DiscreteHead) and not self.privileged_keys
         layers = self._layers()._replace(categorical=self.critic_type == "categorical")
         self.controller = (QController if acts_on_values else ActorCritic)(self.belief.size, self.head, layers, self.ent_coef)
 
+    def _shows_features(self) -> bool:
+        """An image encoder learns sooner if the values' gradient need not pass through the core."""
+        return self.reads_patches
+
     def _make_belief(self, belief_class: type[Belief] = Belief) -> Any:
         changes = Changes(self.acting_layout) if self.use_changes else None
+        echo = Echo(self.acting_layout, self.hidden_size) if self.echo else None
         core = (self.hidden_size, self.rnn_type, self.use_previous_action, self.activation_fn)
-        return belief_class(self.encoder.size, self.head, *core, changes)
+        return belief_class(self.encoder.size, self.head, *core, changes, echo, self._shows_features())
 
     @th.no_grad()
     def belief_at(self, observation: Any, state: State | None = None, episode_start: np.ndarray | None = None) -> np.ndarray:
@@ -108,12 +115,12 @@ class RecurrentPolicy(StatefulPolicy):
 
 
 class CnnPolicy(RecurrentPolicy):
-    """The policy for images, with the Nature CNN."""
+    """The policy for images."""
 
-    default_extractor = NatureCNN
+    expects_images = True
 
 
 class MultiInputPolicy(RecurrentPolicy):
-    """The policy for ``Dict`` observations, or any others: images go through a CNN, and the rest is flattened."""
+    """The policy for ``Dict`` observations, or any others: images are encoded, and the rest is flattened."""
 
-    default_extractor = None
+    expects_images = None

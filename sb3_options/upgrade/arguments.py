@@ -12,7 +12,6 @@ _ADDED_SETTINGS: dict[str, dict[str, Any]] = {"SVQN": {"prediction_coef": 0.0}}
 _ADDED_POLICY_ARGUMENTS: dict[str, dict[str, Any]] = {
     "sb3_options.vmoc.policies": {"critic_type": "scalar", "option_type": "territories"},
     "sb3_options.svqn.recurrent_policy": {"critic_type": "scalar"},
-    "sb3_options.svqn.policies": {"predictor_size": 0},
 }
 
 
@@ -26,26 +25,42 @@ def added_policy_arguments(policy_class: type, version: int, weight_names: Itera
     added = {
         name: value for module in modules if version == 1 for name, value in _ADDED_POLICY_ARGUMENTS.get(module, {}).items()
     }
-    if (
-        version < 3
-        and "sb3_options.svqn.recurrent_policy" in modules
-        and not any(".changes." in name for name in weight_names)
-    ):
-        added["use_changes"] = False
-    if version < 3 and "sb3_options.vmoc.policies" in modules:
-        added["predict_with_target"] = False
+    if version > 2:
+        return added
+    names = list(weight_names)
+    if any(".cnn." in name for name in names):
+        added["image_encoder"] = "nature"
+    if "sb3_options.svqn.recurrent_policy" in modules:
+        added |= {"echo": False, "use_novelty": False} | (
+            {} if any(".changes." in name for name in names) else {"use_changes": False}
+        )
+    if "sb3_options.vmoc.policies" in modules:
+        added |= {"predict_with_target": False, "use_novelty": False} | (
+            {"task_options": 1} if "chooser.is_active" in names else {}
+        )
     return added
 
 
-def inferred_layout(settings: dict[str, Any], weight_names: Iterable[str]) -> dict[str, Any]:
+def changed_policy_arguments(stored: dict[str, Any], version: int) -> dict[str, Any]:
+    """What stands for stored values whose meaning has changed. ``echo`` only set a GRU's first weights."""
+    changed = {"echo": False} if stored.get("echo") else {}
+    return {} if version > 2 else changed | ({"predictor_size": 128} if stored.get("predictor_size") == 0 else {})
+
+
+def inferred_layout(settings: dict[str, Any], weights: dict[str, Any]) -> dict[str, Any]:
     """What format 2 inferred from other arguments, and left out of the layout of a user's own policy class."""
-    given, names, layout = settings.get("policy_kwargs") or {}, list(weight_names), {}
+    given, names, layout = settings.get("policy_kwargs") or {}, list(weights), {}
     if (
         given.get("layer_norm") is False or settings.get("balance_losses") is False
     ) and "controller.largest_return" not in names:
         layout["critic_type"] = "scalar"
     if settings.get("n_options", 1) > 1 and "controller.switch_weight.log_value" in names and "chooser.is_active" not in names:
         layout["option_type"] = "territories"
+    first_layer = weights.get("controller.actor.trunk.0.weight", weights.get("actor.trunk.0.weight", ()))
+    if len(first_layer) == 256 and "controller.largest_return" not in names:
+        sizes = {"pi": [256, 256], "qf": [256, 256]}
+        if isinstance(net_arch := given.get("net_arch") or {}, dict):
+            layout["net_arch"] = sizes | net_arch
     return layout
 
 

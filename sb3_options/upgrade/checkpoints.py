@@ -81,6 +81,8 @@ DEFAULTS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
 _ONCE_INFERRED = ("option_type", "critic_type")
 #: The entries among format 2's counters that belong to our algorithms.
 _OWN_COUNTERS = ("_option_usage", "_switch_rate", "_scheduled_rate")
+#: The entries of its plan that are still in use.
+_PLAN = ("has_ready_options", "was_loaded", "longest_episode", "skill_updates")
 
 
 def upgrade_checkpoint(state: dict[str, Any], model: Any) -> dict[str, Any]:
@@ -91,10 +93,12 @@ def upgrade_checkpoint(state: dict[str, Any], model: Any) -> dict[str, Any]:
     inferred = arguments.inferred_layout(state["settings"], weights)
     added = arguments.added_policy_arguments(model.policy_class, version, weights) | inferred
     layout = {name: value for name, value in added.items() if name not in given} | state["layout"]
+    layout |= arguments.changed_policy_arguments(given | layout, version)
     # What used to be inferred has to be written out now, which does not make it another run.
     given = {name: layout[name] for name in _ONCE_INFERRED if name in layout.keys() & model.policy_kwargs} | given
     own = {name.lstrip("_"): stored["counters"][name] for name in _OWN_COUNTERS if name in stored["counters"]}
-    own |= {"plan": stored["plan"]} if stored.get("plan") else {}
+    own["plan"] = {name: value for name, value in (stored.get("plan") or {}).items() if name in _PLAN}
+    own["progress"] = {"steps": stored["counters"]["num_timesteps"]}
     return state | {"layout": layout, "settings": state["settings"] | {"policy_kwargs": given}, "model": stored | {"own": own}}
 
 
@@ -104,6 +108,7 @@ def inferred_policy_kwargs(state: dict[str, Any]) -> dict[str, Any]:
         # It has been resumed so before.
         return {name: value for name, value in state["settings"]["policy_kwargs"].items() if name in _ONCE_INFERRED}
     layout = arguments.inferred_layout(state["settings"], state["model"]["parameters"]["policy"])
+    layout.pop("net_arch", None)
     was_territories = state["settings"]["algorithm"] == "VMOC" and state["version"] == 1
     return layout | ({"option_type": "territories"} if was_territories else {})
 

@@ -20,6 +20,8 @@ def loading_arguments(
     weights: Any = parameters["policy"]
     added = arguments.added_policy_arguments(data["policy_class"], version, weights) | arguments.inferred_layout(data, weights)
     layout = {name: value for name, value in added.items() if data["policy_kwargs"].get(name, "auto") == "auto"}
+    layout |= data.get("policy_layout", {})
+    layout |= arguments.changed_policy_arguments(data["policy_kwargs"] | layout, version)
     statistics = arguments.vec_normalize_statistics(weights, data.get("_last_obs"), data.get("_last_original_obs"))
-    attributes = {"policy_layout": layout | data.get("policy_layout", {}), "_saved_statistics": statistics}
+    attributes = {"policy_layout": layout, "_saved_statistics": statistics}
     return custom_objects, arguments.added_settings(saved["algorithm_name"], version) | attributes

@@ -10,10 +10,13 @@ from torch import Tensor
 _IDLE = re.compile(
     r"(controller|skills\.learner)\.(option_(actor|critic|critic_target|temperature)|(information|switch)_weight)\."
 )
+#: The second prior and the decoders that SVQN had beside its predictor. They took no part in acting.
+_SECOND_MODEL = re.compile(r"(belief\.)?model\.(prior|prior_decoder|decoders)\.")
 
 
 def _renamed(name: str, version: int, policy: Any) -> str:
     name = re.sub(r"\baction_critic(_target)?\.", r"critic\1.", name)
+    name = re.sub(r"^(belief\.)?model\.posterior\.network\.0\.", "belief.posterior.", name)
     # Format 1 had every network directly in the policy.
     part = policy.part_holding(name.partition(".")[0]) if version == 1 else None
     return name if part is None else f"{part}.{name}"
@@ -27,7 +30,13 @@ def upgrade_weights(stored: dict[str, Tensor], version: int, policy: Any) -> dic
     weights = {
         name: value
         for name, value in weights.items()
-        if name in wanted or not (_IDLE.match(name) or name == "exploration_rate")
+        if name in wanted or not (_IDLE.match(name) or _SECOND_MODEL.match(name) or name == "exploration_rate")
+    }
+    # What a predictor lacks, or decoded in another form, starts afresh.
+    weights = {
+        name: value
+        for name, value in weights.items()
+        if not name.startswith("predictor.") or (name in wanted and wanted[name].shape == value.shape)
     }
     for name, fresh in wanted.items():
         if name.endswith(".bound") and name in weights:
@@ -42,6 +51,8 @@ def upgrade_weights(stored: dict[str, Tensor], version: int, policy: Any) -> dic
 
 def _added_entry(name: str, fresh: Tensor, weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """The value that changes nothing, for a buffer that came later. Loading reports any other missing entry."""
+    if name.startswith("predictor."):
+        return {name: fresh}
     if name.endswith(".gains"):
         return {name: th.ones_like(fresh)}
     if name.endswith(".shrinking"):
@@ -64,6 +75,10 @@ def _average(prefix: str, average: Any, weights: dict[str, Tensor], policy: Any)
     return entries
 
 
+def _fits(state: dict[str, Any], parameter: Tensor) -> bool:
+    return all(value.shape == parameter.shape for value in state.values() if th.is_tensor(value) and value.dim())
+
+
 def upgrade_optimizer(stored: dict[str, Any], weight_names: list[str], version: int, policy: Any) -> dict[str, Any]:
     """An optimiser's state of format 1 or 2, in the order of today's parameter groups."""
     moments: dict[int, Any] = {}
@@ -73,14 +88,19 @@ def upgrade_optimizer(stored: dict[str, Any], weight_names: list[str], version: 
         names = saved.get("param_names")
         if names is None:
             # Format 1 went by the order of its weights, and left out those that were frozen when the policy was built.
-            learning = {name for name, parameter in policy.named_parameters() if parameter.requires_grad}
-            names = [name for name in weight_names if _renamed(name, version, policy) in places]
+            frozen = {name for name, parameter in policy.named_parameters() if not parameter.requires_grad}
+            names = [
+                name
+                for name in weight_names
+                if _renamed(name, version, policy) in places or (_SECOND_MODEL.match(name) and not groups)
+            ]
             if len(names) != len(saved["params"]):
-                names = [name for name in names if _renamed(name, version, policy) in learning]
+                names = [name for name in names if _renamed(name, version, policy) not in frozen]
         if len(names) != len(saved["params"]):
             raise ValueError("The saved optimiser has other parameters than this policy. Use the policy_kwargs of the save.")
         pairs = zip((_renamed(name, version, policy) for name in names), saved["params"], strict=True)
-        moments |= {places[name]: stored["state"][old] for name, old in pairs if name in places and old in stored["state"]}
+        kept = {name: stored["state"][old] for name, old in pairs if name in places and old in stored["state"]}
+        moments |= {places[name]: state for name, state in kept.items() if _fits(state, policy.get_parameter(name))}
         groups.append(saved | {"params": group["params"], "param_names": group["param_names"]})
     return {"state": moments, "param_groups": groups}
 

@@ -2,6 +2,8 @@
 
 import math
 import warnings
+from collections import defaultdict
+from dataclasses import asdict
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
@@ -17,14 +19,17 @@ from sb3_options.common import settings
 from sb3_options.common.off_policy import ReplayAlgorithm
 from sb3_options.common.policy import State
 from sb3_options.learner.assembly import control_objectives
-from sb3_options.learner.objective import Loss, Objective, Transitions, total
+from sb3_options.learner.objective import Objective, Transitions
 from sb3_options.learner.perception import as_steps, perceive_steps, perceive_windows
+from sb3_options.learner.progress import Behavior, OpenEpisodes
 from sb3_options.networks.option_heads import NO_OPTION
 from sb3_options.replay.transfer import send
 from sb3_options.replay.views import DistinctSteps
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile
+from sb3_options.support.nesting import map_leaves
 from sb3_options.support.normalizers import Statistics
+from sb3_options.support.spaces import ObservationLayout
 from sb3_options.svqn import predictor
 from sb3_options.svqn.prediction import Prediction
 from sb3_options.vmoc import reuse
@@ -33,18 +38,22 @@ from sb3_options.vmoc.controller import OptionController
 from sb3_options.vmoc.paper import OBJECTIVES
 from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
 from sb3_options.vmoc.skills import fixed
-from sb3_options.vmoc.skills.exploration import ExplorationPhase
-from sb3_options.vmoc.skills.objectives import SkillSteps
+from sb3_options.vmoc.skills.exploration import RandomOptions
 from sb3_options.vmoc.skills.plan import Plan
-from sb3_options.vmoc.skills.training import ChooserSteps, SkillTraining
+from sb3_options.vmoc.skills.training import SkillBatch, SkillTraining
 from sb3_options.vmoc.statistics import track_options
 
 #: The steps that an option lasts with ``target_duration="auto"``.
 _DURATION = 8.0
 #: The steps in a window with ``sequence_length="auto"``.
 _WINDOW = 16
-#: The settings that only territories use.
-_TERRITORY_SETTINGS = (
+#: The weights of the ways to explore with skills, beside the explorer's of 1. The second is for a chooser that is active.
+_RANDOM_SKILLS, _CHOSEN_SKILLS = 2.0, (0.3, 2.0)
+_OPTION_FIELDS = ("options", "previous_options", "last_options")
+#: The arguments of the policy that decide which layers its options have.
+_LAYERS = ("critic_type", "option_type", "task_options")
+#: The settings of the option policy and its regulariser.
+_OPTION_SETTINGS = (
     *("option_ent_coef", "target_option_entropy", "mi_coef", "switch_cost", "target_duration", "mi_form", "option_target"),
 )
 
@@ -82,7 +91,7 @@ class VMOC(ReplayAlgorithm):
     :param ent_coef: The action policy's temperature.
     :param target_update_interval: Update the target networks every so many gradient steps.
     :param target_entropy: The action entropy that a tuned ``ent_coef`` aims at, in nats.
-    :param n_options: The number of learnt options. The next seven arguments are for ``option_type="territories"``.
+    :param n_options: The number of learnt options. With 1, the next seven arguments have no use.
     :param option_ent_coef: The option policy's temperature.
     :param target_option_entropy: The option entropy that a tuned ``option_ent_coef`` aims at, in nats.
     :param mi_coef: The weight of the mutual information, which keeps options in use and distinct.
@@ -147,12 +156,12 @@ class VMOC(ReplayAlgorithm):
         policy: str | type[MlpOptionPolicy],
         env: GymEnv | str,
         learning_rate: settings.DecayingRate = "auto",
-        buffer_size: settings.Count = 1_000_000,
+        buffer_size: settings.BufferSize = "auto",
         learning_starts: settings.Steps = 1000,
-        batch_size: settings.BatchSize = 128,
-        tau: settings.Tau = 0.01,
+        batch_size: settings.ReplayBatchSize = "auto",
+        tau: settings.Tau = "auto",
         gamma: settings.Gamma = 0.99,
-        train_freq: settings.TrainFrequency = 1,
+        train_freq: settings.TrainFrequency = "auto",
         gradient_steps: settings.GradientSteps = 1,
         action_noise: settings.Noise = None,
         replay_buffer_class: settings.BufferClass = None,
@@ -193,6 +202,16 @@ class VMOC(ReplayAlgorithm):
     ) -> None:
         self._configure(locals())
 
+    def automatic_settings(self) -> dict[str, Any]:
+        # A discrete task's reward is often many steps away, and a quick target brings the news back sooner.
+        tau = 0.01 if isinstance(self.action_space, spaces.Box) else 0.05
+        # An image is dear, so each is replayed eight times, as in DQN.
+        for_images = {"batch_size": 64, "train_freq": max(8 // self.n_envs, 1)}
+        has_images = ObservationLayout(self.observation_space).has_images
+        return (
+            super().automatic_settings() | {"tau": tau} | (for_images if has_images else {"batch_size": 128, "train_freq": 1})
+        )
+
     def _check_settings(self) -> None:
         super()._check_settings()
         settings.check_target("target_option_entropy", self.target_option_entropy, "option_ent_coef", self.option_ent_coef)
@@ -210,22 +229,14 @@ class VMOC(ReplayAlgorithm):
             raise ValueError(
                 "sequence_length, burn_in and prediction_coef have no effect without memory. Give policy_kwargs an rnn_type."
             )
-        has_territories = self._has_memory() or str(self._policy_arguments().get("option_type")).lower() == "territories"
-        if not has_territories and (unused := self._territory_settings()):
-            raise ValueError(
-                f"{unused[0]} has no effect with option_type='skills'. Leave it out, or build a model with "
-                "policy_kwargs=dict(option_type='territories')."
-            )
-        if has_territories and 0 < len(frozen) < self.n_options:
-            raise ValueError("With option_type='territories', options share their weights. Set freeze_options=True for all.")
-
-    def _territory_settings(self) -> list[str]:
-        """Those that are not at their default."""
-        net_arch = self.policy_kwargs.get("net_arch")
-        given = [name for name in _TERRITORY_SETTINGS if getattr(self, name) != settings.declared(VMOC)[name].default]
-        # A stored model may have been built with it.
-        is_new = "option_type" not in self.policy_layout
-        return given + ["net_arch['option_pi']"] * (is_new and isinstance(net_arch, dict) and "option_pi" in net_arch)
+        layout = self._policy_arguments()
+        if layout.get("option_type") == "territories":
+            if 0 < len(frozen) < self.n_options:
+                raise ValueError("With option_type='territories', options share their weights. Set freeze_options=True.")
+        elif 1 in (self.n_options, layout.get("task_options")):
+            for name in _OPTION_SETTINGS:
+                if getattr(self, name) != settings.declared(VMOC)[name].default:
+                    raise ValueError(f"{name} has no effect where a single option learns the task. Leave it out.")
 
     def _has_memory(self) -> bool:
         return bool(self._policy_arguments().get("rnn_type"))
@@ -249,11 +260,11 @@ class VMOC(ReplayAlgorithm):
     def _build_model(self) -> None:
         if not hasattr(self, "_plan"):
             self._plan = Plan(has_ready_options=bool(self.fixed_options))
-        self._phases: list[ExplorationPhase] = []
+        self._random_options: dict[int, RandomOptions] = defaultdict(RandomOptions)
         super()._build_model()
         self.policy.freeze_options(self.freeze_options)
         if not hasattr(self, "_option_usage"):
-            self._option_usage = np.full(self.policy.n_choices, 1 / self.policy.n_choices)
+            self._option_usage = (np.arange(self.policy.n_choices) < self.policy.task_options) / self.policy.task_options
             self._switch_rate = self._target_switch_rate()
 
     def _apply_setting(self, name: str, before: Any) -> None:
@@ -265,7 +276,7 @@ class VMOC(ReplayAlgorithm):
         super()._apply_setting(name, before)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_skill_training", "_phases", "_ignores_rewards"]
+        return [*super()._excluded_save_params(), "_skill_training", "_random_options", "_ignores_rewards"]
 
     def _target_switch_rate(self) -> float:
         return 1 / (_DURATION if isinstance(self.target_duration, str) else self.target_duration)
@@ -278,7 +289,7 @@ class VMOC(ReplayAlgorithm):
         self._skill_training = None
         if policy.skills is not None and policy.chooser is not None:
             choices = (self._frozen_options(), self.target_entropy, self._ignores_rewards)
-            self._skill_training = SkillTraining(policy.skills, policy.chooser, self._plan, *choices)
+            self._skill_training = SkillTraining(policy.skills, policy.chooser, policy.task_options - 1, *choices)
         if policy.belief is None or not weight:
             return self._control_objectives()
         return [*self._control_objectives(), Prediction(policy.predictor, policy.belief, policy.encoder.preprocessor, weight)]
@@ -288,7 +299,8 @@ class VMOC(ReplayAlgorithm):
         if not isinstance(controller, OptionController):
             return control_objectives(controller, self.target_entropy)
         targets = (self.target_entropy, self.target_option_entropy, self._target_switch_rate())
-        return OBJECTIVES[self.mi_form, self.option_target](controller, *targets).with_backup(self._delay())
+        objective = OBJECTIVES[self.mi_form, self.option_target](controller, *targets)
+        return [objective.critic_objective(), objective]
 
     def _set_input_statistics(self, statistics: Statistics | None) -> None:
         before = self.policy.vec_normalize_statistics
@@ -306,11 +318,11 @@ class VMOC(ReplayAlgorithm):
             self.policy.freeze_options(self.freeze_options)
 
     def training_state(self) -> dict[str, Any]:
-        own = {"plan": vars(self._plan), "option_usage": self._option_usage, "switch_rate": self._switch_rate}
+        own = {"plan": asdict(self._plan), "option_usage": self._option_usage, "switch_rate": self._switch_rate}
         return super().training_state() | own
 
     def resume_from(self, state: dict[str, Any]) -> None:
-        vars(self._plan).update(state.get("plan", {}))
+        self._plan = Plan(**state["plan"])
         self._option_usage, self._switch_rate = state["option_usage"], state["switch_rate"]
         super().resume_from(state)
 
@@ -319,77 +331,92 @@ class VMOC(ReplayAlgorithm):
             warnings.warn("freeze_options keeps options that have learnt nothing. Call load_options first.", stacklevel=4)
         return super()._setup_learn(*args, **kwargs)
 
-    def _sample_action(self, learning_starts: int, *args: Any, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _ways_to_explore(self) -> dict[Behavior, float]:
+        if self.policy.chooser is None:
+            return super()._ways_to_explore()
+        chosen = _CHOSEN_SKILLS[int(self.policy.chooser.is_active)]
+        return super()._ways_to_explore() | {Behavior.RANDOM_SKILLS: _RANDOM_SKILLS, Behavior.CHOSEN_SKILLS: chosen}
+
+    def _next_behavior(self, warming_up: bool) -> Behavior:
         # Ready skills explore better than random actions, and would unlearn their gaits from a buffer that held none.
-        explores = self._skill_training is not None and self._plan.has_ready_options and self._plan.longest_episode > 0
-        return super()._sample_action(0 if explores else learning_starts, *args, **kwargs)
+        if warming_up and self._plan.has_ready_options and self._plan.longest_episode and self.policy.skills is not None:
+            return Behavior.RANDOM_SKILLS
+        return Behavior.RANDOM_SKILLS if self._ignores_rewards and not warming_up else super()._next_behavior(warming_up)
 
-    def _controls(self, warming_up: bool) -> tuple[Any, ...]:
-        """With skills: for each env a random option that is being held or the chooser's, or else that option 0 runs alone.
+    def _controls(self) -> tuple[Any, ...]:
+        """For each env, a random skill that is being held, and whether the chooser runs."""
+        behaviors, policy = self._episodes.behaviors, self.policy
+        if not self._episodes.share_of(Behavior.RANDOM_SKILLS, Behavior.CHOSEN_SKILLS):
+            return None, False
+        options = np.full(len(behaviors), NO_OPTION)
+        for env in np.flatnonzero(behaviors == Behavior.RANDOM_SKILLS):
+            choices, starts = range(1, policy.n_choices), self._episodes.lengths[env] == 0
+            options[env] = self._random_options[env].next_option(choices, self._plan.longest_episode, starts)
+        return policy.to_tensor(options), policy.to_tensor(behaviors == Behavior.CHOSEN_SKILLS)
 
-        The explorer's steps are filed under option 0.
-        """
-        training, plan = self._skill_training, self._plan
-        if training is None or self._last_state is None:
-            return ()
-        if not (warming_up or plan.longest_episode or plan.is_plentiful) and self.replay_buffer.size():
-            training.update_plan(self.replay_buffer)
-        if warming_up or not training.uses_options:
-            return None, True
-        starts = self._last_state[0] == NO_OPTION
-        if len(self._phases) != len(starts):
-            self._phases = [ExplorationPhase() for _ in starts]
-        options = [
-            phase.next_option(plan, self.policy.n_choices, start) for phase, start in zip(self._phases, starts, strict=True)
-        ]
-        return (self.policy.to_tensor(np.where(self._explores, 0, options)),)
+    def _as_stored(self, state: State) -> State:
+        is_skill = (self._episodes.behaviors >= Behavior.RANDOM_SKILLS) & (state[0] > 0)
+        return state[0] + is_skill * (self.policy.task_options - 1), *state[1:]
 
     def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:
         assert self._last_state is not None and self._pending_state is not None
-        previous, options = self._last_state[0], self._pending_state[0]
+        own, previous, options = self._episodes.behaviors == Behavior.TASK, self._last_state[0], self._pending_state[0]
+        if self.num_timesteps > self.learning_starts and self.policy.task_options > 1 and own.any():
+            tracked = track_options(self._option_usage, self._switch_rate, previous[own], options[own])
+            self._option_usage, self._switch_rate = tracked
         super()._store_transition(replay_buffer, *args, **kwargs)
-        if self.num_timesteps > self.learning_starts and self.policy.n_choices > 1:
-            self._option_usage, self._switch_rate = track_options(self._option_usage, self._switch_rate, previous, options)
+
+    def _count_episode(self, behavior: Behavior, total_reward: float, length: int) -> None:
+        self._plan.longest_episode = max(self._plan.longest_episode, length)
+        if not self._ignores_rewards:
+            super()._count_episode(behavior, total_reward, length)
+        if self.policy.chooser is not None and not self._ignores_rewards:
+            # Returns decide this, since the error of a learnt value is larger than the gaps between options.
+            leads = map(self._progress.leads, (Behavior.RANDOM_SKILLS, Behavior.CHOSEN_SKILLS))
+            self.policy.chooser.is_active.fill_(any(leads))
 
     def _update_statistics(self, steps: DistinctSteps, weight: int) -> None:
         super()._update_statistics(steps, weight)
         if self._skill_training is not None:
             self._skill_training.update_statistics(self.replay_buffer, self._replay_normalizer, steps, weight)
 
+    def _updates(self, batch_size: int) -> list[tuple[Any, ...]]:
+        updates, training = [] if self._ignores_rewards else super()._updates(batch_size), self._skill_training
+        running = self._episodes.share_of(Behavior.RANDOM_SKILLS, Behavior.CHOSEN_SKILLS)
+        if training is not None and (self._ignores_rewards or self._progress.update_is_due(Behavior.RANDOM_SKILLS, running)):
+            batch = training.sample(self.replay_buffer, self._replay_normalizer, batch_size)
+            updates.append((batch, self._plan.skill_updates % self._delay() == 0))
+            self._plan.skill_updates += 1
+        return updates
+
     def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
-        controller, buffer, training = self.policy.controller, self.replay_buffer, self._skill_training
-        if training is not None and training.uses_options and buffer.size():
-            samples, updates = training.prepare_update(buffer, self._replay_normalizer, batch_size)
-            return samples, updates % self._delay() == 0
-        sample = buffer.sample_favouring_new if self._favours_new_steps else buffer.sample
-        if isinstance(controller, OptionController):
+        controller, with_delayed = self.policy.controller, self._n_updates % self._delay() == 0
+        has_options = isinstance(controller, OptionController) and with_delayed
+        if has_options:
             # A floor under the shares bounds the bonus for an option that has fallen out of use.
-            usage = th.from_numpy(0.99 * self._option_usage + 0.01 / self.n_options).float()
+            usage = th.from_numpy(0.99 * self._option_usage[: self.n_options] + 0.01 / self.n_options).float()
             controller.usage.copy_(send(usage, self.device))
             controller.switch_rate.fill_(self._switch_rate)
-            if self.mi_form == "information" and self.mi_coef != 0 and self.n_options > 1:
-                sample = buffer.sample_with_recent
+        with_recent = has_options and self.mi_form == "information" and self.mi_coef != 0 and self.n_options > 1
         if self.policy.belief is not None:
             batch_size = math.ceil(batch_size / self._window_length())
-        return sample(batch_size, self._replay_normalizer), self._n_updates % self._delay() == 0
+        samples = self.replay_buffer.sample_to_train(batch_size, self._replay_normalizer, self._favours_new_steps, with_recent)
+        return samples, with_delayed
 
-    def _losses(self, samples: Any, with_delayed: bool = True) -> tuple[Tensor, dict[str, Tensor]]:
-        training = self._skill_training
-        if training is None or not isinstance(samples, SkillSteps | ChooserSteps):
-            return super()._losses(samples, with_delayed)
-        if isinstance(samples, SkillSteps):
-            of_explorer = [objective(self._perceive(samples.steps)) for objective in self._exploration()]
-            return total([training.skill_losses(samples, with_delayed), *of_explorer])
-        of_task = [] if samples.task is None else [Loss(*super()._losses(samples.task, with_delayed))]
-        return total([*of_task, training.chooser_loss(self.policy.encoder, samples)])
+    def _losses(
+        self, samples: Any, with_delayed: bool = True, with_explorer: bool = False
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        if self._skill_training is not None and isinstance(samples, SkillBatch):
+            return self._skill_training.losses(self.policy.encoder, samples, with_delayed)
+        return super()._losses(samples, with_delayed, with_explorer)
 
     def _perceive(self, samples: Any) -> Transitions:
+        if self.policy.skills is not None:
+            # The task's options learn from every step. One of a skill goes to the option of its number.
+            count, stored = self.policy.task_options, {name: getattr(samples, name) for name in _OPTION_FIELDS}
+            samples = samples._replace(**map_leaves(lambda k: th.where(k < count, k, (k + 1) % count), stored))
         if self.policy.belief is not None:
             return as_steps(perceive_windows(self.policy.encoder, self.policy.belief, samples))
-        if not isinstance(self.policy.controller, OptionController):
-            # Option 0 learns from every step, whichever option took it.
-            own = th.zeros_like(samples.options)
-            samples = samples._replace(options=own, previous_options=own, last_options=None)
         return perceive_steps(self.policy.encoder, samples)
 
     def dump_logs(self) -> None:
@@ -397,8 +424,9 @@ class VMOC(ReplayAlgorithm):
             self.logger.record(f"options/usage_{option}", float(share))
         self.logger.record("options/switch_rate", self._switch_rate)
         self.logger.record("options/mean_duration", 1 / max(self._switch_rate, 1e-4))
-        if self._skill_training is not None:
-            self.logger.record("options/exploring", self._plan.exploring * self._skill_training.uses_options)
+        if self.policy.chooser is not None:
+            self.logger.record("options/exploring", 1.0 if self._ignores_rewards else self._progress.share())
+            self.logger.record("options/chooser_is_active", float(self.policy.chooser.is_active))
         super().dump_logs()
 
     def learn_options(self, total_timesteps: float, *args: Any, **kwargs: Any) -> "VMOC":
@@ -417,7 +445,7 @@ class VMOC(ReplayAlgorithm):
 
     def _ignore_rewards(self, ignores: bool) -> None:
         self._ignores_rewards, self._size_last_seen = ignores, 0
-        self._objectives = self._make_objectives()
+        self._objectives, self._episodes = self._make_objectives(), OpenEpisodes(self.n_envs)
 
     def load_options(self, source: "VMOC | PathOrFile") -> "VMOC":
         """Take over what another model's learnt options do. What they are worth belongs to a task, and stays as it is.
@@ -441,8 +469,8 @@ class VMOC(ReplayAlgorithm):
         return self
 
     def _take_layout_of(self, donor: MlpOptionPolicy) -> None:
-        """Two arguments decide the options' layers, so a new model that was not given them takes the donor's."""
-        undecided = [name for name in ("critic_type", "option_type") if self.policy_kwargs.get(name, "auto") == "auto"]
+        """Three arguments decide the options' layers, so a new model that was not given them takes the donor's."""
+        undecided = [name for name in _LAYERS if self.policy_kwargs.get(name) in ("auto", None)]
         before, layout = self.policy_layout, {name: getattr(donor, name) for name in undecided}
         if self._n_updates == 0 and any(getattr(self.policy, name) != kind for name, kind in layout.items()):
             try:

@@ -1,10 +1,8 @@
-"""How a scalar action critic learns among territories. Values and coefficients are in the critics' unit."""
+"""How a scalar action critic learns in the paper. Values and coefficients are in the critics' unit."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch as th
-from torch import Tensor
 
 from sb3_options.learner.objective import Loss, Objective, Transitions
 from sb3_options.losses import options as losses
@@ -19,16 +17,11 @@ class OptionValueBackup(Objective):
     """The action critic regresses on the reward plus the target option critic's soft value (Eq. 9, discounted)."""
 
     controller: OptionController
-    merge_twins: Callable[[Tensor], Tensor]
 
     def __call__(self, batch: Transitions) -> Loss:
         with th.no_grad():
-            log_probs = log_softmax(self.controller.option_logits(batch.next_actor_features))
-            option_values = self.merge_twins(self.controller.option_values(batch.next_features, target=True))
-        return self.given(batch, log_probs, option_values)
-
-    def given(self, batch: Transitions, next_log_probs: Tensor, next_option_values: Tensor) -> Loss:
-        """The loss, from the option policy and the target option values at the next states."""
+            next_log_probs = log_softmax(self.controller.option_logits(batch.next_actor_features))
+            next_option_values = self.controller.option_values(batch.next_features, target=True).amin(0)
         controller, head, unit = self.controller, self.controller.head, self.controller.value_unit()
         temperature, costs = controller.option_temperature(controller.reward_scale()) / unit, controller.costs_in_values(unit)
         next_values = losses.soft_state_values(next_log_probs, next_option_values, temperature, costs)[:, :-1]

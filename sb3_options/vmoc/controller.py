@@ -13,7 +13,7 @@ from sb3_options.networks.controllers import ActorCritic, Layers
 from sb3_options.networks.distributions import choose, pick
 from sb3_options.networks.heads import ActionHead
 from sb3_options.networks.layers import Trunk, target_of
-from sb3_options.networks.option_heads import NO_OPTION, EmbeddingNetwork, OptionActor, OptionCritic, of_option
+from sb3_options.networks.option_heads import NO_OPTION, EmbeddingNetwork, OptionActor, OptionCritic, of_option, unless_forced
 
 
 class OptionActorCritic(ActorCritic):
@@ -73,8 +73,7 @@ class OptionActorCritic(ActorCritic):
         options: Tensor | None = None,
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
         """:param options: Run these: one for all rows, or one for each. Where one is negative, the option policy chooses."""
-        chosen = self.choose_options(features, state[0], deterministic)
-        options = chosen if options is None else th.where(options < 0, chosen, options)
+        options = unless_forced(self.choose_options(features, state[0], deterministic), options)
         return self.head.act(self.outputs(features, options), deterministic, action_masks), (options,)
 
 
@@ -109,10 +108,6 @@ class OptionController(OptionActorCritic):
         self.option_critic = OptionCritic(layers.n_critics, n_features + layers.n_privileged, n_options, 1, *hidden)
         self.option_critic_target = target_of(self.option_critic)
 
-    def takes_longer_returns(self) -> bool:
-        """A scalar critic learns every option from a single step, but only the replayed one from several."""
-        return self.is_categorical
-
     def acting_networks(self) -> list[str]:
         return [*super().acting_networks(), "option_actor"]
 
@@ -137,6 +132,8 @@ class OptionController(OptionActorCritic):
         return self.option_values(features).amin(0)
 
     def choose_options(self, features: Tensor, previous_options: Tensor, deterministic: bool = False) -> Tensor:
+        # A skill or a fixed option that ran before may have a number beyond these options'.
+        previous_options = previous_options.clamp(max=self.n_options)
         return choose(of_option(self.option_logits(features), previous_options), deterministic)
 
     def costs_in_values(self, unit: Tensor) -> Tensor | None:

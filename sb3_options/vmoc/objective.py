@@ -1,21 +1,20 @@
 """VMOC's objective for the two policies and the option critic. Values and coefficients are in the critics' unit."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch as th
 from torch import Tensor
 from torch.nn import functional as F
 
-from sb3_options.learner.objective import Loss, Objective, Transitions, total
+from sb3_options.learner.objective import Loss, Objective, Transitions
 from sb3_options.learner.sac import PolicyEvaluation, soft_values
 from sb3_options.losses import options as losses
 from sb3_options.losses.values import twin_loss
 from sb3_options.networks.distributions import Draw, choose, pick
 from sb3_options.networks.option_heads import log_softmax, of_option
 from sb3_options.replay.samplers import count_recent
-from sb3_options.vmoc.backup import OptionValueBackup
 from sb3_options.vmoc.controller import OptionController
 
 #: The share of rows in which the option critic is taught a random option, so that unchosen options have values too.
@@ -58,8 +57,6 @@ class OptionObjective(Objective):
     target_entropy: float | str
     target_option_entropy: float | str
     target_switch_rate: float
-    #: The action critic's backup, if that is due whenever this is. The two then share their passes over the next states.
-    backup: OptionValueBackup | None = None
 
     def __call__(self, batch: Transitions) -> Loss:
         controller = self.controller
@@ -90,7 +87,7 @@ class OptionObjective(Objective):
             both_values = th.cat([self.merge_twins(option_values), next_values])
         option_actor = self.option_actor_loss(batch, option_log_probs, choice, both_values, coefficients)
         tuning = controller.temperature.loss(entropy_surplus) + self.tuning_loss(option_actor.metrics["option_entropy"])
-        loss = Loss(
+        return Loss(
             option_critic_loss + actor_loss + option_actor.value + tuning,
             {
                 "option_critic_loss": option_critic_loss,
@@ -101,16 +98,10 @@ class OptionObjective(Objective):
                 **in_rewards._asdict(),
             },
         )
-        if self.backup is None:
-            return loss
-        return total([self.backup.given(batch, option_log_probs.detach()[len(choice) :], next_values), loss])
 
-    def with_backup(self, policy_delay: int) -> list[Objective]:
-        """This objective, and the one that trains its controller's action critic."""
-        if self.controller.is_categorical:
-            return [PolicyEvaluation(self.controller), self]
-        backup = OptionValueBackup(self.controller, self.merge_twins)
-        return [replace(self, backup=backup)] if policy_delay == 1 else [backup, self]
+    def critic_objective(self) -> Objective:
+        """What trains the action critic."""
+        return PolicyEvaluation(self.controller)
 
     def coefficients(self) -> Coefficients:
         """In units of reward."""

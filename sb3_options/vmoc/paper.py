@@ -2,9 +2,10 @@
 
 from torch import Tensor
 
-from sb3_options.learner.objective import Transitions
+from sb3_options.learner.objective import Objective, Transitions
 from sb3_options.losses import options as losses
 from sb3_options.networks.distributions import pick
+from sb3_options.vmoc.backup import OptionValueBackup
 from sb3_options.vmoc.objective import Actions, Coefficients, OptionObjective
 
 
@@ -14,6 +15,9 @@ class ReplayedTarget(OptionObjective):
     @staticmethod
     def merge_twins(option_values: Tensor) -> Tensor:
         return option_values.amin(0)
+
+    def critic_objective(self) -> Objective:
+        return super().critic_objective() if self.controller.is_categorical else OptionValueBackup(self.controller)
 
     def draw_options(self, batch: Transitions, choice: Tensor) -> tuple[Tensor, int]:
         assert batch.options is not None

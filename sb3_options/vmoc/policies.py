@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor
 
@@ -17,6 +16,7 @@ from sb3_options.networks.beliefs import Belief
 from sb3_options.networks.controllers import Layers
 from sb3_options.networks.encoder import Encoder
 from sb3_options.networks.normalization import Preprocessor
+from sb3_options.networks.option_heads import unless_forced
 from sb3_options.replay.views import DistinctSteps
 from sb3_options.support import checks
 from sb3_options.support.spaces import ObservationLayout, TensorObservation, join, map_parts, parts, subspace
@@ -27,7 +27,7 @@ from sb3_options.vmoc.skills.objectives import LARGEST_RETURN
 from sb3_options.vmoc.skills.repertoire import Chooser, Skills
 from sb3_options.vmoc.skills.space import N_DIMENSIONS, SkillSpace
 
-_DEFAULT_ARCHITECTURE = {"pi": [256, 256], "qf": [256, 256], "option_pi": [64, 64], "option_qf": [128, 128]}
+_DEFAULT_ARCHITECTURE = {"pi": [128, 128], "qf": [128, 128], "option_pi": [64, 64], "option_qf": [128, 128]}
 _HIDDEN_SIZE = 64
 
 
@@ -35,23 +35,22 @@ class MlpOptionPolicy(PolicyWithOptions):
     """VMOC's policy for vector observations. Its state is ``(running option,)``, -1 before the first step.
 
     :param net_arch: A list of widths for the action policy and the action critic, or a dict with some of the keys
-        ``pi``, ``qf``, ``option_qf`` and, for territories, ``option_pi``.
+        ``pi``, ``qf``, ``option_pi`` and ``option_qf``.
     :param embedding_dim: The size of an option's embedding.
     :param share_features_extractor: Use one features extractor, trained by the critics, for the policies too.
     :param critic_type: ``"categorical"`` predicts a distribution over returns, with normalised layers in the action critic
         and the action policy. ``"scalar"`` predicts their mean. ``"auto"`` is the first for ``Box`` actions.
-    :param option_type: With ``"skills"``, option 0 learns the task and the others learn to move in directions of their own.
-        With ``"territories"``, all learn the task, each in its own states. ``"auto"`` is the first, but
-        options with memory can only be the second.
+    :param option_type: With ``"territories"``, each option learns the task in states of its own, as in the paper. With
+        ``"skills"``, which ``"auto"`` is, options 1 and up also learn to move in a direction of their own.
+    :param task_options: With skills, 1 leaves the task to option 0 alone. By default every option learns it.
     :param option_keys: The keys of a ``Dict`` observation that the skills see. By default all.
-    :param rnn_type: ``"gru"`` or ``"lstm"`` gives the options a memory, which the critics and a predictor train. They then
-        have territories, one features extractor serves all, and the state goes on as SVQN's is.
+    :param rnn_type: ``"gru"`` or ``"lstm"`` gives the options a memory, which the critics and a predictor train. One features
+        extractor then serves all, and the state goes on as SVQN's is. The skills have no memory.
     :param hidden_size: The memory's size; by default 64.
     :param kwargs: See :class:`~sb3_options.common.policy.StatefulPolicy`. VMOC passes the remaining arguments itself.
     """
 
     controller: OptionActorCritic
-    #: With skills, the controller is option 0 alone.
     skills: Skills | None
     chooser: Chooser | None
     #: In a view with averaged weights, the latest encoder. The chooser has no average, and needs that.
@@ -72,6 +71,7 @@ class MlpOptionPolicy(PolicyWithOptions):
         switch_cost: float | str = "auto",
         critic_type: str = "auto",
         option_type: str = "auto",
+        task_options: int | None = None,
         option_keys: list[str] | None = None,
         fixed_options: list[fixed.FixedOption] | None = None,
         rnn_type: str | None = None,
@@ -88,14 +88,17 @@ class MlpOptionPolicy(PolicyWithOptions):
         #: The number of options, learnt and fixed.
         self.n_choices = n_options + len(self.fixed_options)
         self.option_type = checks.choice("auto", "skills", "territories")("option_type", option_type)
-        self.option_type = self.option_type.replace("auto", "territories" if rnn_type else "skills")
+        self.option_type = self.option_type.replace("auto", "skills")
+        self.task_options = n_options if task_options is None else checks.whole(1)("task_options", task_options)
+        if self.task_options not in ({n_options, 1} if self.option_type == "skills" else {n_options}):
+            raise checks.refuse("task_options", task_options, f"n_options={n_options} or, with skills, 1")
+        #: How many numbers a replay buffer needs, in which skills follow the task's options.
+        self.n_stored_options = self.task_options + (self.n_choices - 1) * (self.option_type == "skills")
         self.option_keys = option_keys
         self.rnn_type = checks.optional(checks.choice("gru", "lstm"))("rnn_type", rnn_type)
         self.hidden_size = rnn_type and checks.width("hidden_size", _HIDDEN_SIZE if hidden_size is None else hidden_size)
         if rnn_type is None and hidden_size is not None:
             raise ValueError("hidden_size has no effect without memory. Set rnn_type='gru', or leave it out.")
-        if rnn_type is not None and self.option_type == "skills":
-            raise ValueError("Skills act on observations, so options with memory need option_type='territories'.")
         has_skills = self.option_type == "skills" and n_options > 1
         if (self.fixed_options and self.option_type != "skills") or (option_keys is not None and not has_skills):
             raise ValueError("fixed_options needs option_type='skills', and option_keys needs skills: n_options above 1 too.")
@@ -108,18 +111,14 @@ class MlpOptionPolicy(PolicyWithOptions):
         self.skills = self.chooser = None
         if isinstance(self.hidden_size, int):
             self.belief = Belief(self.encoder.size, self.head, self.hidden_size, self.rnn_type, True, self.activation_fn)
-            self.controller = self._make_controller(self.belief.size, self.n_options)
+            self.controller = self._make_controller(self.belief.size)
             self.predictor = Predictor(self.acting_layout, self.belief.size + self.head.size, WIDTH, self.activation_fn)
-            return
-        self.encoder.add_critic_extractor(self.share_features_extractor)
-        if self.option_type == "territories" or self.n_choices == 1:
-            self.controller = self._make_controller(self.encoder.size, self.n_options)
         else:
-            self.controller = self._make_controller(self.encoder.size, 1)
-            # Where the skills stay idle, the run is then the very one that a single option gives with this seed.
-            with th.random.fork_rng(devices=[]):
-                self._build_skills()
-        self.encoder.preprocessor.damp_spikes()
+            self.encoder.add_critic_extractor(self.share_features_extractor)
+            self.controller = self._make_controller(self.encoder.size)
+            self.encoder.preprocessor.damp_spikes()
+        if self.option_type == "skills" and self.n_choices > 1:
+            self._build_skills()
 
     def _build_skills(self) -> None:
         space = SkillSpace(ObservationLayout(self.option_space()))
@@ -133,9 +132,9 @@ class MlpOptionPolicy(PolicyWithOptions):
     def _layers(self) -> Layers:
         return super()._layers()._replace(categorical=self.critic_type == "categorical")
 
-    def _make_controller(self, n_features: int, n_options: int) -> OptionActorCritic:
-        shared = (n_features, self.head, self._layers(), self.ent_coef, n_options, self.embedding_dim)
-        if self.option_type == "skills":
+    def _make_controller(self, n_features: int) -> OptionActorCritic:
+        shared = (n_features, self.head, self._layers(), self.ent_coef, self.task_options, self.embedding_dim)
+        if self.option_type == "skills" and self.task_options == 1:
             return OptionActorCritic(*shared)
         return OptionController(*shared, self.option_ent_coef, self.mi_coef, self.switch_cost)
 
@@ -162,21 +161,28 @@ class MlpOptionPolicy(PolicyWithOptions):
         deterministic: bool,
         action_masks: Tensor | None = None,
         options: Tensor | None = None,
-        task_only: bool = False,
+        use_chooser: Tensor | bool | None = None,
     ) -> tuple[Tensor, TensorState]:
         """As ``StatefulPolicy.step``. A fixed option's action is left to :meth:`amend_actions`.
 
-        :param options: Run these: one for all rows, or one for each. Where one is negative, the policy chooses.
-        :param task_only: With skills, run option 0 without looking at the others.
+        :param options: Run these, as skills from 1 on: one for all rows, or one for each. A negative one forces nothing.
+        :param use_chooser: For each row, whether the chooser picks among the skills, or else the option policy among the
+            task's options. By default the chooser does while it is active. ``False`` spares the skills' networks.
         """
-        if self.skills is None or self.chooser is None or task_only:
+        if use_chooser is None and options is None and self.chooser is not None and not th.compiler.is_compiling():
+            use_chooser = None if self.chooser.is_active else False
+        if self.skills is None or self.chooser is None or use_chooser is False:
             return super().step(observation, state, deterministic, action_masks, options=options)
-        features = self.encoder(observation)
-        chosen = self.chooser(features if self.chooser_encoder is None else self.chooser_encoder(observation), state[0])
-        options = chosen if options is None else th.where(options < 0, chosen, options)
-        of_skills = self.skills.action_outputs(observation, options.clamp(max=self.n_options - 1))
-        outputs = th.where(options[:, None] == 0, self.controller.outputs(features), of_skills)
-        return self.head.act(outputs, deterministic, action_masks), (options,)
+        use_chooser = self.chooser.is_active == 1 if use_chooser is None else use_chooser
+        features, memory = self.perceive(observation, state)
+        of_skills = self.chooser((self.chooser_encoder or self.encoder)(observation), state[0])
+        chosen = th.where(use_chooser, of_skills, self.controller.choose_options(features, state[0], deterministic))  # type: ignore[arg-type]
+        running = unless_forced(chosen, options)
+        is_skill = (running > 0) & (use_chooser if options is None else use_chooser | (options >= 0))
+        as_skills = self.skills.action_outputs(observation, running.clamp(max=self.n_options - 1))
+        outputs = th.where(is_skill[:, None], as_skills, self.controller.outputs(features, running * ~is_skill))
+        actions = self.head.act(outputs, deterministic, action_masks)
+        return actions, (running,) if memory is None else (running, memory, actions.clone())
 
     def amend_actions(
         self, actions: np.ndarray, observation: Any, state: State, action_masks: np.ndarray | None
@@ -190,7 +196,7 @@ class MlpOptionPolicy(PolicyWithOptions):
         return actions
 
     def option_state(self, with_controller: bool = True, with_skills: bool = True) -> dict[str, Tensor]:
-        """The parameters and statistics that decide what the options do. With skills, the controller's is option 0."""
+        """The parameters and statistics that decide what the options do. The controller's go with option 0."""
         owners = ("embeddings", "actor", "features_extractor", "preprocessor", "temperature", "embedding", "memory", "count")
         return {
             name: value
@@ -235,29 +241,30 @@ class MlpOptionPolicy(PolicyWithOptions):
         if self.belief is None:
             features = self.encoder.critic_extractor(self.encoder.preprocessor(tensors))
         features = self.encoder.for_critics(features, map_parts(self.to_tensor, self.layout.batch(observation)[0]))
-        if self.chooser is None:
-            values = self.controller.soft_option_values(features, actor_features) * self.controller.value_unit()
-        elif self.chooser.is_active == 1:
-            values = self.chooser.values(actor_features).mean(0) * self.chooser.value_unit()
+        if self.chooser is not None and self.chooser.is_active == 1:
+            values = self.chooser.values(self.encoder(tensors)).mean(0) * self.chooser.value_unit()
         else:
-            values = th.stack([self._value_of_one_step(observation, features, k) for k in range(self.n_choices)], dim=1)
+            known = self.task_options if self.chooser is None or self.task_options > 1 else 0
+            own = self.controller.soft_option_values(features, actor_features)[:, :known]
+            others = [self._value_of_one_step(observation, tensor_state, features, k) for k in range(known, self.n_choices)]
+            values = th.column_stack([own, *others]) * self.controller.value_unit()
         return (values if vectorized else values[0]).cpu().numpy()
 
-    def _value_of_one_step(self, observation: Any, features: Tensor, option: int) -> Tensor:
-        """Until the chooser has learnt, option 0 takes over after any option's first step."""
-        tensors, state, _ = self._inputs(observation, None, None)
-        chosen, (options,) = self.averaged().step(tensors, state, True, options=th.full_like(state[0], option))
+    def _value_of_one_step(self, observation: Any, state: TensorState, features: Tensor, option: int) -> Tensor:
+        """For an option that the task's critics do not know: option 0 takes over after its first step."""
+        tensors, forced = self.obs_to_tensor(observation)[0], th.full_like(state[0], option)
+        chosen, (options, *_) = self.averaged().step(tensors, state, True, options=forced)
         actions = self.to_tensor(self.amend_actions(chosen.cpu().numpy(), observation, (options.cpu().numpy(),), None))
-        return self.controller.value_of(features, actions) * self.controller.value_unit()
+        return self.controller.value_of(features, actions)
 
 
 class CnnOptionPolicy(MlpOptionPolicy):
-    """VMOC's policy for images, with the Nature CNN."""
+    """VMOC's policy for images."""
 
-    default_extractor = NatureCNN
+    expects_images = True
 
 
 class MultiInputOptionPolicy(MlpOptionPolicy):
-    """VMOC's policy for ``Dict`` observations, or any others: images go through a CNN, and the rest is flattened."""
+    """VMOC's policy for ``Dict`` observations, or any others: images are encoded, and the rest is flattened."""
 
-    default_extractor = None
+    expects_images = None

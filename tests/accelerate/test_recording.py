@@ -1,7 +1,6 @@
 """An update that is replayed must give what the plain one does, and must not be replayed when it could not."""
 
 import copy
-import sys
 from collections import namedtuple
 
 import numpy as np
@@ -137,14 +136,6 @@ def test_checking_an_unchanged_recording_raises_no_alarm(case, monkeypatch):
     algorithm, make_env, settings = CASES[case]
     runner = small(algorithm, make_env(), **settings).learn(52)._runner
     assert runner._updating.is_replaying and runner._acting.is_replaying
-
-
-@pytest.mark.parametrize("algorithm", BOTH)
-def test_an_untested_torch_has_no_private_api_used(algorithm, monkeypatch):
-    monkeypatch.setattr(th, "__version__", "2.99.0")
-    monkeypatch.setitem(sys.modules, "sb3_options.accelerate.recording", None)
-    monkeypatch.setattr("sb3_options.accelerate.optimization._is_plain_adam", None)
-    assert small(algorithm, Counter()).learn(40)._n_updates == 5
 
 
 class Counting(FlattenExtractor):

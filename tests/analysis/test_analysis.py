@@ -20,7 +20,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 from helpers import Counter, small
 from sb3_options import DRQN, SVQN, VMOC
 from sb3_options.analysis import draw_belief, option_report
-from sb3_options.analysis.belief_report import foresee, reconstruct
+from sb3_options.analysis.belief_report import trace
 from sb3_options.analysis.episodes import play_episode
 from sb3_options.analysis.paths import follow_options
 from sb3_options.common.forcing import PolicyWithOptions
@@ -58,7 +58,7 @@ def test_every_analysis_plays_whole_games():
     paths = follow_options(model, three_lives(), [1], 2, 0, False)
     assert [path.points.ravel().tolist() for path in paths] == [[0, 1, 2, 3, 4, 5, 6]] * 8
     policy = small(SVQN, three_lives()).policy
-    assert [len(play(policy, three_lives(), 40, True).blanked) for play in (foresee, reconstruct)] == [6, 6]
+    assert [len(trace(policy, three_lives(), 40, True, None, flag).blanked) for flag in (False, True)] == [6, 6]
 
 
 def test_the_state_restarts_with_each_life_as_in_training():

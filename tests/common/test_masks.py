@@ -46,7 +46,7 @@ def test_an_illegal_action_s_value_reaches_neither_a_choice_nor_a_target(algorit
         policy = model.policy
         for name in ("critic", "critic_target"):
             if algorithm is VMOC:
-                getattr(policy, name).twins.output.bias.data[..., 6] = illegal_value
+                getattr(policy, name).twins.output.bias.data[..., 15] = illegal_value
             else:
                 # The first output makes up for the mean that the dueling head subtracts.
                 getattr(policy, name).output.bias.data += illegal_value * th.tensor([0.25, 0, 0, 0, 1])

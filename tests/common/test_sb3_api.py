@@ -204,11 +204,13 @@ def test_any_number_of_options_trains(n_options, action_space, agent, paper):
 )
 def test_each_baseline_has_its_own_parts(algorithm, state_size, sees_action, tmp_path):
     small(
-        algorithm, Counter(action_space=BOX if algorithm is RecurrentSAC else None), policy_kwargs={"use_changes": False}
+        algorithm,
+        Counter(action_space=BOX if algorithm is RecurrentSAC else None),
+        policy_kwargs={"use_changes": False, "echo": False},
     ).learn(40).save(tmp_path / "model")
     model, observation = algorithm.load(tmp_path / "model"), np.ones(2, np.float32)
     memory, action = model.policy.initial_state(1)
-    assert memory.shape == (1, state_size) and not hasattr(model.policy, "model")
+    assert memory.shape == (1, state_size) and not hasattr(model.policy, "predictor")
     first, second = (model.predict(observation, (memory, previous))[1][0] for previous in (action, action + 1))
     assert np.array_equal(first, second) != sees_action
 

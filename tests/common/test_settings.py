@@ -47,8 +47,7 @@ def test_every_argument_is_checked_in_the_constructor_and_in_load(algorithm, tmp
         (SVQN, {"burn_in": 80, "sequence_length": 40, "buffer_size": 100}, "at least 121"),
         (DSQN, {"burn_in": 2}, "no effect without memory"),
         (DSQN, {"policy_kwargs": {"rnn_type": "gru"}}, "defined by rnn_type=None"),
-        (VMOC, {"mi_coef": 1}, "option_type='territories'"),
-        (VMOC, {"policy_kwargs": {"net_arch": {"option_pi": [4]}}}, "option_type='territories'"),
+        (VMOC, {"mi_coef": 1, "n_options": 1}, "mi_coef has no effect"),
         (DRQN, {"ent_coef": "auto"}, "defined by ent_coef=0"),
         (RecurrentSAC, {}, "needs Box actions"),
     ],
@@ -64,7 +63,6 @@ def test_misspellings_and_combinations(algorithm, settings, message):
     [
         (spaces.Dict({"a": spaces.Dict({"b": BOX})}), None, "FlattenNestedObservation"),
         (spaces.Text(4), None, "TransformObservation"),
-        (spaces.Box(0, 255, (8, 8, 3), np.uint8), None, "ResizeObservation"),
         (BOX, spaces.Tuple([BOX, BOX]), "TransformAction"),
         (BOX, spaces.Box(np.finfo("f").min, np.finfo("f").max, (1,)), r"bounds -3.4\d*e\+38 to .*TransformAction"),
         (BOX, spaces.Box(-np.inf, np.inf, (1,)), "TransformAction"),

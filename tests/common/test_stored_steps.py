@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnvW
 
 from helpers import AGENTS, BOX, EVERY_AGENT, IMAGE, Counter, Masked, Sampled, weights
 from sb3_options import DAC, SVQN, VMOC, MaskableEvalCallback
+from sb3_options.support.spaces import parts
 
 
 def steps_of(model):
@@ -86,7 +87,7 @@ def test_two_calls_of_learn_give_the_weights_of_one(agent, env_id):
 def test_whole_numbers_under_vecnormalize_are_acted_on_as_fractions_and_stored_whole(agent, dtype):
     env = VecNormalize(DummyVecEnv([lambda: Sampled(spaces.Box(0, 200, (2,), dtype), BOX)]))
     model, seen = EVERY_AGENT[agent](env), []
-    model.policy.preprocessor.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    model.policy.preprocessor.register_forward_pre_hook(lambda _, inputs: seen.extend(parts(inputs[0]).values()))
     model.learn(32)
     assert all(batch.is_floating_point() for batch in seen) and (seen[-1] % 1 != 0).all()
     assert not np.array_equal(*(model.predict(np.float32([x, x]), deterministic=True)[0] for x in (0.2, 0.7)))

@@ -8,12 +8,11 @@ from gymnasium import spaces
 
 from helpers import AGENTS, BOX, Counter, Masked, randomize, round_trip, small
 from sb3_options import SVQN
-
-EXPLORING = {"novelty_share": 0.5}
+from sb3_options.learner.exploration import Exploration
 
 
 def test_novelty_is_the_distance_to_the_three_nearest_over_its_mean():
-    explorer = small(SVQN, Counter(), policy_kwargs=EXPLORING).policy.explorer
+    explorer = small(SVQN, Counter()).policy.explorer
     explorer.known.fill_(100.0)[:4] = th.tensor([[0.0, 0], [3, 0], [0, 4], [9, 12]])
     rewards = explorer.rewards(th.tensor([[0.0, 0], [3, 4]]), None)
     assert rewards.tolist() == pytest.approx([7 / 9.5 - 1, 12 / 9.5 - 1], abs=1e-3)
@@ -23,19 +22,21 @@ def test_novelty_is_the_distance_to_the_three_nearest_over_its_mean():
 @pytest.mark.parametrize("make_env", [Masked, lambda: Counter(action_space=BOX)], ids=["masks", "box"])
 def test_every_agent_trains_one_and_resumes_with_it(agent, make_env, tmp_path):
     def make():
-        return AGENTS[agent](make_env(), policy_kwargs=EXPLORING)
+        return AGENTS[agent](make_env())
 
     model = make()
+    model._progress.updates_owed[:] = 2
     before = [parameter.clone() for parameter in model.policy.explorer.controller.critic.parameters()]
     assert not all(map(th.equal, before, model.learn(48).policy.explorer.controller.critic.parameters()))
     round_trip(model, make, tmp_path)
 
 
 def test_its_losses_train_nothing_of_the_task_s_agent():
-    model = small(SVQN, Counter(), policy_kwargs=EXPLORING).learn(32)
+    model = small(SVQN, Counter()).learn(32)
     randomize(model.policy.explorer)
     model.policy.zero_grad()
-    model._exploration()[0](model._perceive(model.replay_buffer.sample(4))).value.backward()
+    objective = Exploration(model.policy.explorer, model.policy.preprocessor, 0.9, th.ones(()))
+    objective(model._perceive(model.replay_buffer.sample(4))).value.backward()
     reached = {name.partition(".")[0] for name, weight in model.policy.named_parameters() if weight.grad is not None}
     assert reached == {"explorer"}
 
@@ -55,7 +56,7 @@ class Ladder(gym.Env):
         return np.float32([self.rung]), float(self.rung == 14), self.rung == 14, self.time == 30, {}
 
 
-@pytest.mark.parametrize("share", [0.0, 0.5])
-def test_it_finds_a_reward_that_random_actions_do_not(share):
-    model = SVQN("MlpPolicy", Ladder(), learning_starts=200, policy_kwargs={"novelty_share": share}, seed=0).learn(2000)
-    assert (model.replay_buffer.rewards[:2000].sum() > 5) == bool(share)
+@pytest.mark.parametrize("use_novelty", [False, True])
+def test_it_finds_a_reward_that_random_actions_do_not(use_novelty):
+    model = SVQN("MlpPolicy", Ladder(), learning_starts=200, policy_kwargs={"use_novelty": use_novelty}, seed=0).learn(2000)
+    assert (model.replay_buffer.rewards[:2000].sum() > 5) == use_novelty

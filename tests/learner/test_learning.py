@@ -12,6 +12,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from cue_recall import CueRecall
 from helpers import BOTH, Chain, small, with_territories
 from sb3_options import DSQN, SVQN, VMOC, evaluate_policy
+from tasks import LongCue
 
 
 def score(model, make_env, episodes):
@@ -54,9 +55,13 @@ def test_vmoc_steers_a_point_if_its_policy_is_updated(discrete, policy_learns):
 @pytest.mark.parametrize("rnn_type", ["gru", None])
 def test_svqn_repeats_an_earlier_card_if_it_has_memory(rnn_type):
     env_id = "popgym-RepeatPreviousEasy-v0"
-    model = SVQN("MlpPolicy", env_id, policy_kwargs={"rnn_type": rnn_type}, seed=0).learn(4000)
+    model = SVQN("MlpPolicy", env_id, policy_kwargs={"rnn_type": rnn_type}, seed=0).learn(3000)
     result = score(model, lambda: gym.make(env_id), 20)
-    assert result > 0.75 if rnn_type else result < -0.3
+    assert result > 0.9 if rnn_type else result < -0.3
+
+
+def test_the_defaults_recall_a_cue_from_far_beyond_a_window():
+    assert score(SVQN("MlpPolicy", LongCue(50), seed=0).learn(3000), lambda: LongCue(50), 40) > 0.9
 
 
 @pytest.mark.parametrize("algorithm", [SVQN, DSQN])

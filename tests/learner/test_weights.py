@@ -34,7 +34,7 @@ def latest(policy, deterministic=True):
 
 
 def test_the_average_covers_a_twentieth_of_the_updates_and_at_most_a_thousand():
-    policy = with_skills(Counter(action_space=BOX)).learn(24).policy
+    policy = with_skills(Counter(action_space=BOX), n_options=1).learn(24).policy
     average = policy.average
     pairs = [
         (average.actor.output.bias, policy.actor.output.bias),
@@ -66,7 +66,7 @@ def test_predict_acts_on_the_mean_of_the_recent_weights(agent):
 @pytest.mark.parametrize("algorithm", [SVQN, DRQN])
 def test_a_q_network_predicts_by_its_average_and_trains_by_its_latest_weights(algorithm):
     env, greedy = Counter(), {"exploration_initial_eps": 0.0, "exploration_final_eps": 0.0}
-    model = small(algorithm, env, **greedy).learn(24)
+    model = small(algorithm, env, policy_kwargs={"use_novelty": False}, **greedy).learn(24)
     # The first output is the state's value.
     model.policy.critic.output.bias.data[..., 2] = 100.0
     model.policy.upkeep.check_averages()
@@ -87,7 +87,7 @@ def test_without_predict_with_target_drawn_actions_are_the_latest_weights(agent)
 
 def test_an_extractor_that_learns_is_averaged_too():
     policy = small(SVQN, Sampled(IMAGE), train_freq=1, sequence_length=2, batch_size=2).learn(50).policy
-    assert not th.equal(policy.average.features_extractor.linear[0].weight, policy.features_extractor.linear[0].weight)
+    assert not th.equal(policy.average.features_extractor.patch.weight, policy.features_extractor.patch.weight)
 
 
 def by_set_parameters(model):
@@ -187,6 +187,8 @@ def test_a_loaded_model_acts_by_its_policy_until_its_buffer_holds_the_warm_up(ag
     randomize(model.policy, 0.01)
     for name, bias in model.policy.actor.named_parameters():
         bias.data += th.tensor([9.0, 9, -9, -9]) if name.endswith("bias") and len(bias) == 4 else 0
+    # No episode is to explore.
+    model._progress.episodes_owed = -99
     model.save(tmp_path / "model")
     loaded = type(model).load(tmp_path / "model", env := Counter(action_space=BOX))
     assert th.equal(weights(loaded.learn(16, reset_num_timesteps=reset_num_timesteps)), weights(model))
@@ -200,7 +202,6 @@ def test_a_solved_task_stays_solved_when_a_loaded_model_trains_on(tmp_path):
     VMOC("MlpOptionPolicy", Plane(), seed=0).learn(3000).save(tmp_path / "model")
     model = VMOC.load(tmp_path / "model", Plane())
     assert [success(model.learn(steps, reset_num_timesteps=False)) for steps in (1, 1000, 1, 300)] == [1.0] * 4
-    assert model.policy.chooser.is_active
 
 
 @pytest.mark.parametrize(("count", "moved"), [(49, 0.1), (10**6, 0.0005)])

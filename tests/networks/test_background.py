@@ -77,7 +77,7 @@ def test_a_speck_is_seen_only_without_its_background(algorithm):
         model = algorithm("CnnPolicy", Speck(), policy_kwargs=policy_kwargs, seed=0, device="cpu", **settings, **batch)
         return evaluate_policy(model.learn(150), Monitor(Speck()), 20)[0]
 
-    assert score(**SUBTRACT) == 10 and score() < 7
+    assert score() == 10 and score(subtract_background=False) < 7
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from helpers import BOX, IMAGE, Counter, Sampled, collected, randomize, round_trip, small, take_statistics, window
 from sb3_options import DRQN, DSQN, SVQN, evaluate_policy
-from sb3_options.analysis.belief_report import foresee
+from sb3_options.analysis.belief_report import trace
 
 CHANGES = {"use_changes": True}
 
@@ -52,7 +52,7 @@ def test_the_predictor_learns_how_the_next_change_differs_from_the_last():
     loss = model._losses(batch)[1]["prediction_loss"]
     places = batch.observations[:, 0]
     differences = th.cat([places[:1], places]).diff(n=2, dim=0)
-    features = predictor(model._perceive(batch).features, th.eye(3)[batch.actions[:, 0, 0]])
+    features = predictor.expected_features(predictor(model._perceive(batch).features, th.eye(3)[batch.actions[:, 0, 0]]))
     errors = predictor.numbers(features)[:, :2] - (differences - differences.mean(0)) / differences.std(0, correction=0)
     assert loss.item() == pytest.approx(errors.square().mean().item(), rel=1e-4)
 
@@ -62,7 +62,7 @@ def test_inspect_adds_the_last_change_to_the_predicted_difference():
     predictor = model.policy.predictor
     for weight in (*predictor.numbers.parameters(), predictor.scale.center.mean):
         weight.data.zero_()
-    happened, expected = (part["change of observation"] for part in foresee(model.policy, model.env, 5, True)[:2])
+    happened, expected = (part["change of observation"] for part in trace(model.policy, model.env, 5, True, None, False)[:2])
     np.testing.assert_allclose(expected, [[0, 0], *happened[:-1]], atol=1e-5)
 
 

@@ -14,29 +14,30 @@ from helpers import (
     VERSION_1,
     Chain,
     Counter,
+    Masked,
     Sampled,
     beliefs_of,
     collected,
     small,
     window,
     with_memory,
-    without_noise,
 )
 from sb3_options import DRQN, SVQN
-from sb3_options.analysis.belief_report import foresee
+from sb3_options.analysis.belief_report import trace
 from sb3_options.svqn.dropout import drop_frames, droppable_keys
 
 
 def test_the_prediction_loss_equals_a_plain_loop():
     space = spaces.Dict(place=BOX, word=spaces.Discrete(3))
-    model = collected(env=Sampled(space), n_steps=2, prediction_coef=0.7)
+    model = collected(env=Sampled(space), n_steps=2, prediction_coef=0.7, kl_coef=0, reconstruction_coef=0)
     policy, batch = model.policy, window(model, 4)
-    transitions = without_noise(model)._perceive(batch)
+    transitions = model._perceive(batch)
     places, words = batch.observations["place"][:4, 0], th.eye(3)[batch.observations["word"][1:4, 0]]
     # The episode's last three steps pay 5, 6 and 7, and the window's fourth is padding.
     outcomes = th.cat([places.diff(dim=0), th.tensor([[5.0], [6.0], [7.0]])], dim=1)
     policy.predictor.scale.update(outcomes)
     hidden = policy.predictor.trunk(th.cat([transitions.features[:3], th.eye(3)[batch.actions[:3, 0, 0]]], dim=1))
+    hidden = (hidden + policy.predictor.from_latent(policy.predictor.prior(hidden).mean)).relu()
     errors = (policy.predictor.numbers(hidden) - (outcomes - outcomes.mean(0)) / outcomes.std(0, correction=0)).square()
     of_words = (policy.predictor.decoders[0](hidden) - words).square().mean() / words.var(0, correction=0).mean()
     expected = 0.7 * ((errors[:, :2].mean() + of_words.clamp(max=1)) / 2 + errors[:, 2].mean())
@@ -63,7 +64,7 @@ def test_a_belief_learns_to_predict_what_no_single_observation_shows():
     model = small(SVQN, Drift(), policy_kwargs={"hidden_size": 16}, **settings).learn(800)
     env = DummyVecEnv([Drift])
     env.seed(1)
-    episodes = [foresee(model.policy, env, 6, True) for _ in range(10)]
+    episodes = [trace(model.policy, env, 6, True, None, False) for _ in range(10)]
     for key in ("change of observation", "reward"):
         happened, expected = (np.hstack([episode[index][key] for episode in episodes]) for index in (0, 1))
         errors = np.square(happened - expected).mean(1) / happened.var()
@@ -77,11 +78,11 @@ def test_options_with_memory_predict_too():
     assert "train/prediction_loss" in with_it and "train/prediction_loss" not in without
 
 
-def test_a_model_of_format_1_goes_on_without_a_predictor():
-    model = SVQN.load(VERSION_1 / "svqn" / "model.zip")
-    assert model.prediction_coef == 0 and model.policy.predictor is None
-    with pytest.raises(ValueError, match="needs a predictor"):
-        model.prediction_coef = 1.0
+def test_a_model_of_format_1_keeps_its_weights_of_the_losses_and_can_learn_to_predict():
+    model = SVQN.load(VERSION_1 / "svqn" / "model.zip", Masked())
+    assert (model.prediction_coef, model.kl_coef) == (0, 0.01)
+    model.prediction_coef = 1.0
+    assert model.learn(28).logger.name_to_value["train/prediction_loss"] > 0
 
 
 @pytest.mark.parametrize("algorithm", [SVQN, DRQN])
@@ -118,10 +119,10 @@ def test_dropout_blanks_whole_images_at_each_window_s_own_rate():
 
 
 def test_dropout_hides_frames_from_the_belief_and_not_from_the_losses():
-    model = without_noise(collected(sequence_length=6))
+    model = collected(sequence_length=6)
     batch = model.replay_buffer.sample(8)
     plain, model.frame_dropout = model._perceive(batch), 1.0
-    hidden = without_noise(model)._perceive(batch)
+    hidden = model._perceive(batch)
     assert hidden.windows is batch and not th.equal(plain.features, hidden.features)
     with pytest.raises(ValueError, match="frame_dropout needs images or Box"):
         small(SVQN, Chain(BOX, 1.0), frame_dropout=0.5)
@@ -130,7 +131,7 @@ def test_dropout_hides_frames_from_the_belief_and_not_from_the_losses():
 def test_the_categorical_critic_learns_known_values_from_windows():
     settings = {"gamma": 0.5, "ent_coef": 0.0, "batch_size": 16, "train_freq": 1, "learning_rate": 5e-3, "tau": 0.2}
     model = small(SVQN, Chain(BOX, 30.0), **settings).learn(400)
-    batch = without_noise(model)._perceive(window(model, 0))
+    batch = model._perceive(window(model, 0))
     values = model.policy.critic.values(th.cat([batch.features, batch.actions], 1)) * model.policy.controller.value_unit()
     assert values.mean(0).flatten().tolist() == approx([40, 20, 40, 20], abs=3)
 
@@ -145,7 +146,7 @@ def test_new_windows_are_favoured_for_box_actions(action_space, share):
 def test_actions_are_not_drowned_in_a_wide_belief():
     policy = SVQN("MlpPolicy", "Pendulum-v1").policy
     for critic in (policy.critic, policy.critic_target):
-        assert critic.gains.tolist() == [1.0] * (64 + 32 + 2 * 3) + [5.0]
+        assert critic.gains.tolist() == [1.0] * (32 + 64 + 64 + 2 * 3) + [5.0]
 
 
 def test_a_normalised_critic_does_not_push_all_beliefs_one_way():
@@ -155,20 +156,6 @@ def test_a_normalised_critic_does_not_push_all_beliefs_one_way():
     batch = model._perceive(model.replay_buffer.sample(8))
     (gradient,) = th.autograd.grad(model._objectives[0](batch).value, batch.features)
     assert gradient.sum(0).abs().max() < 1e-4 * gradient.abs().sum(0).max()
-
-
-def test_an_echo_holds_inputs_from_thirty_steps_back_where_a_new_gru_does_not():
-    def explained(echo):
-        core = small(SVQN, Counter(), policy_kwargs={"hidden_size": 64, "echo": echo}).policy.memory
-        signs = th.randn(40, 1000, 1).sign()
-        with th.no_grad():
-            last = core(0.1 * signs * th.randn(64), th.zeros(1000, 64))[1]
-        noisy = last + 1e-3 * th.randn_like(last)
-        return 1 - (noisy @ th.linalg.lstsq(noisy, signs[9]).solution - signs[9]).var().item()
-
-    assert explained(True) > 0.7 and explained(False) < 0.2
-    with pytest.raises(ValueError, match="echo=True needs rnn_type='gru'"):
-        small(DRQN, Counter(), policy_kwargs={"echo": True})
 
 
 def test_core_rate_scales_the_core_s_steps_alone():

@@ -5,12 +5,11 @@ import copy
 import numpy as np
 import pytest
 import torch as th
-import yaml
 from pytest import approx
 from stable_baselines3.common.noise import NormalActionNoise
 from torch.distributions import Normal, TanhTransform, TransformedDistribution, kl_divergence
 
-from helpers import BOX, IMAGE, ROOT, Counter, Sampled, beliefs_of, collected, small, window, without_noise
+from helpers import BOX, IMAGE, Counter, Sampled, beliefs_of, collected, small, window
 from sb3_options import DRQN, SVQN
 from sb3_options.learner.objective import total
 from sb3_options.networks.gru import unroll_gru
@@ -41,7 +40,7 @@ def test_training_sees_the_q_values_that_acting_saw(rnn_type, row, settings, tol
         acted.append(model.q_values(observation, state))
         state = (model.predict(observation, state)[1][0], np.array([action]))
     policy = model.policy
-    trained = policy.controller.q_values(without_noise(model)._perceive(window(model, row)).features)
+    trained = policy.controller.q_values(model._perceive(window(model, row)).features)
     assert np.ptp(acted, axis=0).min() > 10 * tolerance
     np.testing.assert_allclose(trained[: 6 - row].detach(), acted[row:], atol=tolerance)
 
@@ -63,7 +62,7 @@ def test_the_td_loss_equals_a_plain_loop(algorithm, truncate):
 
     targets = [1 + 0.5 * 2 + 0.25 * value(2), 2 + 0.5 * 3 + 0.25 * value(3) * truncate, 3 + 0.5 * value(3) * truncate]
     errors = [online[:, time, batch.actions[time, 0, 0]] - targets[time] for time in range(3)]
-    metrics = model._objectives[0](without_noise(model)._perceive(batch)).metrics
+    metrics = model._objectives[0](model._perceive(batch)).metrics
     assert metrics["critic_loss"].item() == approx(th.cat(errors).square().mean().item() / 100, rel=1e-4)
 
 
@@ -84,18 +83,18 @@ def test_the_default_target_takes_in_later_errors_as_far_as_the_policy_agrees(al
     second, third = (0.5 * 0.9 * probs[time, actions[time]] for time in (1, 2))
     sums = [errors[0] + second * errors[1] + second * third * errors[2], errors[1] + third * errors[2], errors[2]]
     misses = [online[:, time, actions[time]] - lowest[time, actions[time]] - sums[time] for time in range(3)]
-    metrics = model._objectives[0](without_noise(model)._perceive(batch)).metrics
+    metrics = model._objectives[0](model._perceive(batch)).metrics
     assert metrics["critic_loss"].item() == approx(th.cat(misses).square().mean().item() / 100, rel=1e-4)
 
 
 def test_under_a_tuned_temperature_entropy_counts_from_its_target():
-    """All values are 0, so the policy is uniform, and its entropy exceeds the target by 70% of log 3."""
+    """All values are 0, so the policy is uniform, and its entropy exceeds the target by 80% of log 3."""
     model = collected(env=Counter(3), n_steps=1, gamma=0.5, ent_coef="auto_2")
     model.ent_coef = "auto_3"
     for network in (model.policy.critic, model.policy.critic_target):
         for parameter in network.parameters():
             parameter.data.zero_()
-    bonus = 0.5 * 3 * 0.7 * np.log(3)
+    bonus = 0.5 * 3 * 0.8 * np.log(3)
     metrics = model._objectives[0](model._perceive(window(model, 0))).metrics
     assert metrics["critic_loss"].item() == approx(np.mean(np.square([1 + bonus, 2 + bonus, 3])) / 100, rel=1e-4)
 
@@ -117,45 +116,51 @@ def test_the_actor_and_critic_losses_equal_a_plain_calculation(monkeypatch):
     targets = [t + 0.5 * (q(policy.critic_target, t, actions[t]).min() + bonus[t]) for t in (1, 2)]
     errors = th.cat([q(policy.critic, t, batch.actions[t]) - targets[t] for t in (0, 1)])
     objective = sum(q(policy.critic, t, actions[t]).min() + bonus[t] for t in (0, 1)) / 2
-    metrics = total(objective(without_noise(model)._perceive(batch)) for objective in model._objectives[:2]).metrics
+    metrics = total(objective(model._perceive(batch)) for objective in model._objectives[:2]).metrics
     assert metrics["critic_loss"].item() == approx(errors.square().mean().item() / 100, rel=1e-3)
     assert metrics["actor_loss"].item() == approx(-objective.item() / 10, rel=1e-3)
     metrics["actor_loss"].backward()
     assert all(p.grad is None for module in (policy.critic, policy.memory) for p in module.parameters())
 
 
-def test_the_variational_terms_equal_a_plain_loop(monkeypatch):
+@pytest.mark.parametrize("q_input", ["both", "latent"])
+def test_the_variational_terms_equal_a_plain_loop(q_input, monkeypatch):
     monkeypatch.setattr(th, "randn_like", th.ones_like)
-    model = collected(env=Counter(3), balance_losses=False, kl_coef=1.0)
-    policy, batch = model.policy, window(model, 0)
-    networks, outputs = policy.model, beliefs_of(model, batch)[..., -8:]
+    model = collected(env=Counter(3), balance_losses=False, policy_kwargs={"q_input": q_input})
+    policy, batch, rows = model.policy, window(model, 0), []
+    networks, features = policy.predictor, policy.encoder(batch.observations[:, 0])[:, None]
+    outputs = policy.belief.observe(features, batch.previous_actions, batch.states)[0][:, 0]
 
     def normal(head, inputs):
         mean, log_std = head(inputs)
         return Normal(mean, log_std.exp())
 
-    posterior, action, rows = normal(networks.posterior, th.zeros(8)), th.zeros(3), []
     for time in range(3):
-        condition = th.cat([posterior.mean + posterior.stddev, action])
-        prior, posterior = normal(networks.prior, condition), normal(networks.posterior, outputs[time, 0])
-        decoded = networks.decode(posterior.mean + posterior.stddev)["observation"]
+        previous, posterior = (normal(policy.posterior, outputs[step]) for step in (time, time + 1))
+        action = th.eye(3)[batch.actions[time, 0, 0]]
+        latent = previous.mean + previous.stddev * (q_input == "latent")
+        hidden = networks.trunk(th.cat([latent, *[outputs[time]] * (q_input == "both"), action]))
+        prior, drawn = normal(networks.prior, hidden), networks.from_latent(posterior.mean + posterior.stddev)
+        if q_input == "both":
+            error = networks.numbers((drawn + hidden).relu())[:2] - th.tensor([0.0, 1.0])
+        else:
+            error = networks.decoders[0](drawn.relu()) - th.tensor([1.0, time + 1])
         terms = (
             kl_divergence(posterior, prior),
             kl_divergence(prior, Normal(0.0, 1.0)),
-            (decoded - th.tensor([1.0, time])) ** 2,
-            (networks.prior_decoder(prior.mean + prior.stddev) - condition) ** 2,
+            error**2,
+            (networks.prior_decoder(prior.mean + prior.stddev) - th.cat([latent, action])) ** 2,
         )
         rows.append([term.mean().item() for term in terms])
-        action = th.eye(3)[batch.actions[time, 0, 0]]
     metrics = model._objectives[1](model._perceive(batch)).metrics
     names = ("kl", "prior_kl", "reconstruction_loss", "prior_reconstruction_loss")
     assert [metrics[name].item() for name in names] == approx(np.mean(rows, 0), rel=1e-4)
 
 
-def test_the_paper_s_settings_weigh_each_summed_kl_by_one():
-    for block in yaml.safe_load((ROOT / "hyperparams" / "svqn-paper.yml").read_text()).values():
-        assert block["kl_coef"] / eval(block["policy_kwargs"])["latent_dim"] == block["reconstruction_coef"] == 1
-        assert block["prediction_coef"] == 0
+def test_all_of_the_paper_s_networks_learn_by_default():
+    model = small(SVQN, Counter())
+    before = {name: weight.clone() for name, weight in model.policy.predictor.named_parameters()}
+    assert not any(th.equal(before[name], weight) for name, weight in model.learn(40).policy.predictor.named_parameters())
 
 
 def test_the_total_weighs_the_terms_as_documented():
@@ -163,7 +168,9 @@ def test_the_total_weighs_the_terms_as_documented():
     loss, terms = model._losses(window(model, 0), False)
     expected = terms["critic_loss"] * model.policy.controller.value_unit() ** 2 + 0.3 * (terms["kl"] + terms["prior_kl"])
     expected += 3 * (terms["prediction_loss"] + terms["reward_prediction_loss"])
-    assert loss.item() == approx((expected + 2 * (terms["reconstruction_loss"] + terms["prior_reconstruction_loss"])).item())
+    assert loss.item() == approx(
+        (expected + 2 * sum(terms[f"{name}reconstruction_loss"] for name in ("", "reward_", "prior_"))).item()
+    )
 
 
 @pytest.mark.parametrize("action_space", [None, BOX])
@@ -190,7 +197,8 @@ def test_the_previous_action_is_the_one_executed(action_space):
 
 @pytest.mark.parametrize("actions", [{}, {"action_space": BOX}], ids=["discrete", "box"])
 def test_images_after_a_window_need_no_gradient(actions):
-    model = collected(env=Sampled(IMAGE, **actions), sequence_length=3, n_steps=2, kl_coef=0.1, reconstruction_coef=1.0)
+    settings = {"policy_kwargs": {"image_encoder": "nature"}, "kl_coef": 0, "reconstruction_coef": 0}
+    model = collected(env=Sampled(IMAGE, **actions), sequence_length=3, n_steps=2, **settings)
     batch, gradients = model.replay_buffer.sample(4), []
     assert model.policy.encoder.has_convolutions
     for leaves_them_out in (True, False):

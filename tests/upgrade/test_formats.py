@@ -129,7 +129,7 @@ def test_a_buffer_with_more_options_or_from_sb3_is_refused_for_what_it_is(tmp_pa
     with_territories(Counter(), learning_starts=99).learn(60).save_replay_buffer(tmp_path / "four")
     DQN("MlpPolicy", Counter(), buffer_size=9).save_replay_buffer(tmp_path / "dqn")
     model = small(VMOC, Counter(), n_options=2).learn(8)
-    with pytest.raises(ValueError, match="n_options=4"):
+    with pytest.raises(ValueError, match="more options"):
         model.load_replay_buffer(tmp_path / "four")
     with pytest.raises(ValueError, match="SB3's SAC, TD3 or DQN"):
         model.load_replay_buffer(tmp_path / "dqn")

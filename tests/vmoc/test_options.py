@@ -68,7 +68,7 @@ def test_options_that_do_not_fit_are_refused(settings, message):
 
 
 def test_the_logged_statistics_follow_the_options_that_ran():
-    model = with_territories(Counter(50), learning_starts=0, gradient_steps=0, buffer_size=3000)
+    model = with_territories(Counter(50), {"use_novelty": False}, learning_starts=0, gradient_steps=0, buffer_size=3000)
     model.policy.option_actor.network.output.bias.data += th.tensor([0.5, 0, 0, 0, 0.5])
     model.learn(2000, log_interval=None)
     options, previous = model.replay_buffer.options[1000:2000, 0], model.replay_buffer.previous_options[1000:2000, 0]

@@ -1,4 +1,6 @@
-"""Skills: their space and rewards, the plan that explores with them, the chooser, and reuse."""
+"""Skills: their space and rewards, exploring with them, the chooser, and reuse."""
+
+from operator import attrgetter
 
 import gymnasium as gym
 import numpy as np
@@ -10,17 +12,19 @@ from pytest import approx
 from stable_baselines3 import SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
+from torch.nn.utils import parameters_to_vector
 
 from helpers import BOX, OBSERVATIONS, Counter, Masked, Sampled, randomize, small, weights, with_skills, with_territories
 from sb3_options import SVQN, VMOC, ResumableCheckpoint
 from sb3_options.accelerate.recording import replayer
 from sb3_options.analysis import export_onnx
-from sb3_options.replay.events import find_events
-from sb3_options.replay.samplers import half_leading_to
+from sb3_options.learner.progress import Behavior
+from sb3_options.replay.returns import best_episodes
+from sb3_options.replay.samplers import with_best
 from sb3_options.replay.views import read_stretches
 from sb3_options.vmoc.skills.objectives import SkillSteps, as_skill_transitions
 from sb3_options.vmoc.skills.space import shrinking_axes, slow_directions
-from sb3_options.vmoc.skills.training import ChooserSteps
+from sb3_options.vmoc.skills.training import SkillBatch
 
 STATES = np.random.default_rng(0).normal(size=(8, 2)).astype(np.float32)
 
@@ -91,7 +95,8 @@ def test_a_skill_is_paid_for_moving_its_way_and_keeps_its_way_from_fit_to_fit():
 def test_a_skill_s_return_spans_up_to_three_of_its_own_steps_and_one_of_another_s():
     model = with_skills(Corridor(goal=99), n_options=3, learning_starts=999).learn(36)
     buffer, skills = model.replay_buffer, model.policy.skills
-    buffer.options[:36, 0] = [0] * 20 + [1] * 4 + [2] * 12
+    # The buffer numbers the skills after the three options that learn the task.
+    buffer.options[:36, 0] = [0] * 10 + [2] * 10 + [3] * 4 + [4] * 12
     # Each observation shows its row, and the episode ends after row 29.
     buffer.observations[:36, 0, 0] = np.arange(36)
     samples = model._skill_training.skill_steps(buffer, None, 4000)
@@ -115,27 +120,50 @@ def test_the_slower_a_feature_is_the_less_the_skills_see_of_it(step, factor):
     assert th.allclose(th.eye(3) - axes @ axes.T, th.diag(th.tensor([1.0, factor, 1.0])), atol=0.02)
 
 
+@pytest.mark.parametrize("cost", [0.0, 1e-4])
+@pytest.mark.parametrize("size", [1000, 700])
+def test_the_best_episodes_are_found_whatever_the_costs_and_replayed_whole(cost, size):
+    env = make_vec_env(lambda: Corridor(goal=4, cost=cost), 2)
+    buffer = with_skills(env, learning_starts=9999, buffer_size=size).learn(1000).replay_buffer
+    arrivals = np.argwhere(buffer.terminations())
+    assert len(arrivals) > 2 and np.array_equal(best_episodes(buffer), arrivals)
+    (last, env), buffer.best_episodes = arrivals[-1], arrivals[-1:]
+    rows, envs = with_best(buffer, np.full(4000, -1), np.full(4000, -1), 0.25)
+    assert set(rows) == {-1, *range(last - buffer.episode_steps[last, env], last + 1)} and set(envs) == {-1, env}
+    assert np.mean(rows >= 0) == approx(0.25, abs=0.03)
+
+
+@pytest.mark.parametrize(("count", "share"), [(1, 0.198), (300, 0.0)])
+def test_the_best_episodes_are_favoured_only_while_they_are_few_and_new(count, share):
+    buffer = with_skills(Counter(1), learning_starts=9999).learn(1000).replay_buffer
+    buffer.rewards[:, 0] = np.arange(1000) < count
+    buffer.best_episodes = best_episodes(buffer)
+    assert buffer.sample_to_train(8000, None, False).rewards.mean() == approx(share + count / 1000 * (1 - share), abs=0.02)
+
+
+@pytest.mark.parametrize("memory", [{}, {"rnn_type": "gru", "hidden_size": 8}])
 @pytest.mark.parametrize("discrete", [False, True])
-@pytest.mark.parametrize("cost", [0.0, 1e-3, 50.0])
-def test_a_cost_of_time_or_effort_is_no_event_but_a_goal_is(discrete, cost):
-    buffer = with_skills(make_vec_env(lambda: Corridor(discrete, 4, cost), 2), learning_starts=9999).learn(1000).replay_buffer
-    arrived = buffer.next_observations[..., 1] >= 4
-    assert arrived.any() and np.array_equal(find_events(buffer), arrived)
-    # A reward need not end the episode.
-    buffer.dones[:] = 0
-    assert np.array_equal(find_events(buffer), arrived)
-    rows, envs = half_leading_to(buffer, np.argwhere(arrived)[:1], 400)
-    (last, env), length = np.argwhere(arrived)[0], buffer.episode_steps[:500][arrived][0]
-    assert set(rows[::2]) == set(range(last - length, last + 1)) and set(envs[::2]) == {env} and np.ptp(rows[1::2]) > 400
+def test_on_a_dense_reward_the_paper_s_parts_and_the_skills_all_learn(discrete, memory):
+    model = with_skills(Corridor(discrete, dense=True), memory)
+    names = ("actor", "critic", "option_actor", "option_critic", "skills.learner.actor", "chooser.critic")
+    networks = [attrgetter(name)(model.policy) for name in names]
+    before = [parameters_to_vector(network.parameters()).clone() for network in networks]
+    model.learn(240)
+    assert not any(map(th.equal, before, (parameters_to_vector(network.parameters()) for network in networks)))
+    assert {"train/option_ent_coef", "train/mi_coef", "train/ent_coef"} <= set(model.logger.name_to_value)
 
 
-@pytest.mark.parametrize("make_env", [lambda: Corridor(dense=True), lambda: gym.make("CartPole-v1")])
-def test_where_feedback_is_plentiful_the_run_is_that_of_one_option(make_env):
-    flat, model = (with_skills(make_env(), n_options=n_options, learning_starts=600).learn(700) for n_options in (1, 4))
-    assert not model.replay_buffer.options.any() and model._n_updates == 25
-    assert all(th.equal(value, model.policy.state_dict()[name]) for name, value in flat.policy.state_dict().items())
-    values = model.option_values(model.env.reset())
-    assert values.shape == (1, 4) and np.isfinite(values).all() and values.any()
+def test_predict_runs_the_skills_only_while_their_returns_lead():
+    model = with_skills(Corridor())
+    model.policy.chooser.critic.twins.output.bias.data[..., 1:] = th.tensor([0.0, 0.0, 1.0, 0.0])
+
+    def runs_the_skill(behavior, total_reward):
+        for _ in range(30):
+            model._count_episode(behavior, total_reward, 30)
+        return np.array_equal(model.predict(STATES, deterministic=True)[0], behaviour(model)[2])
+
+    steps = [(Behavior.TASK, 0.0), (Behavior.CHOSEN_SKILLS, 1.0), (Behavior.TASK, 2.0), (Behavior.TASK, 0.0)]
+    assert [runs_the_skill(*step) for step in steps] == [False, True, False, True]
 
 
 def test_the_chooser_s_loss_equals_a_plain_calculation():
@@ -151,25 +179,25 @@ def test_the_chooser_s_loss_equals_a_plain_calculation():
         later = 0.5 ** (end - start) * target[:, end, online[:, end].mean(0).argmax()].min()
         errors.append(online[:, start, option] - rewards / 4 - later)
     stretches = read_stretches(buffer, np.array([0, 2, 3]), np.zeros(3, int), None, 10)
-    assert model._losses(ChooserSteps(stretches, None))[0].item() == approx(th.cat(errors).square().mean().item(), rel=1e-4)
+    assert model._losses(SkillBatch(None, stretches))[0].item() == approx(th.cat(errors).square().mean().item(), rel=1e-4)
 
 
 def test_the_running_option_goes_on_unless_another_is_clearly_better():
     chooser = with_skills(Counter()).policy.chooser
     chooser.critic.twins.output.bias.data[..., 1:] = th.tensor([0.0, 0.5, 0.495, 0.4])
-    assert chooser(th.zeros(4, 2), th.tensor([-1, 0, 2, 3])).tolist() == [0, 0, 0, 0]
-    chooser.is_active.fill_(True)
     assert chooser(th.zeros(4, 2), th.tensor([-1, 0, 2, 3])).tolist() == [1, 1, 2, 1]
 
 
 QUICK = {"learning_starts": 150, "batch_size": 32, "train_freq": 1, "learning_rate": 5e-3, "tau": 0.05, "buffer_size": 5000}
 
 
-@pytest.mark.parametrize("discrete", [False, True])
-def test_skills_solve_a_sparse_task_that_one_option_never_sees_the_end_of(discrete):
-    flat = with_skills(Corridor(discrete), n_options=1, **QUICK | {"train_freq": 4}).learn(1200)
-    assert not flat.replay_buffer.rewards.any()
-    assert ends_at(with_skills(Corridor(discrete), n_options=3, **QUICK).learn(1200), Corridor(discrete)) >= 20
+@pytest.mark.parametrize(("discrete", "cost"), [(False, 1e-3), (True, 0.0)])
+def test_skills_solve_a_sparse_task_that_one_option_never_sees_the_end_of(discrete, cost):
+    def trained(**settings):
+        return with_skills(Corridor(discrete, cost=cost), {"use_novelty": False}, **QUICK | settings).learn(1200)
+
+    assert not trained(n_options=1, train_freq=4).replay_buffer.terminations().any()
+    assert ends_at(trained(n_options=3), Corridor(discrete)) >= 20
 
 
 def test_skills_learnt_without_reward_serve_a_task_with_another_goal_and_more_keys(tmp_path):
@@ -247,8 +275,9 @@ def test_a_trained_model_is_an_option_with_its_own_normalisation(tmp_path):
         (lambda: with_skills(Counter(), fixed_options=[small(VMOC, Masked())]), r"acts in Discrete\(4\)"),
         (lambda: with_skills(Counter(), fixed_options=[lambda _: 3]).predict(np.zeros(2), option=4), "returned 3"),
         (lambda: with_skills(Counter(), {"option_type": "territories"}, fixed_options=[print]), "needs option_type='skills'"),
-        (lambda: with_skills(Counter(), {"option_type": "skills"}, mi_coef=0), "mi_coef has no effect"),
-        (lambda: setattr(with_skills(Counter()), "switch_cost", 1.0), "switch_cost has no effect"),
+        (lambda: with_skills(Counter(), {"task_options": 1}, mi_coef=0), "mi_coef has no effect"),
+        (lambda: with_skills(Counter(), {"task_options": 2}), "n_options=4 or, with skills, 1"),
+        (lambda: setattr(with_skills(Counter(), n_options=1), "switch_cost", 1.0), "switch_cost has no effect"),
         (lambda: with_skills(Counter(), {"option_keys": ["a"]}), "needs a Dict"),
         (lambda: with_skills(Sampled(spaces.Dict(body=BOX)), {"option_keys": ["bod"]}), "Did you mean 'body'"),
         (lambda: with_territories(Counter()).learn_options(9), "needs skills"),
@@ -268,7 +297,7 @@ def test_skills_train_on_any_observations(name):
 
 
 def test_skills_obey_masks():
-    assert with_skills(make_vec_env(Masked, 2)).learn(120).replay_buffer.options.any()
+    assert with_skills(make_vec_env(Masked, 2)).learn(120).replay_buffer.options.max() > 3
 
 
 @pytest.mark.parametrize("discrete", [False, True])
@@ -282,14 +311,15 @@ def test_a_replayed_run_with_skills_learns_what_a_plain_one_does(discrete, monke
         model.policy.optimizer.param_groups[0]["eps"] = 1e-4
         model.set_random_seed(0)
         model.learn(220)
-    assert min(model._plan.skill_updates, model._plan.task_updates) > 5 and models[0]._runner._updating.is_replaying
+    assert model._plan.skill_updates > 5 and models[0]._runner._updating.is_replaying
     assert th.allclose(*map(weights, models), rtol=1e-3, atol=1e-4)
 
 
 def test_a_checkpoint_keeps_the_plan(tmp_path):
     first = with_skills(Corridor(goal=99)).learn(200, ResumableCheckpoint(tmp_path, 50))
     resumed = with_skills(Corridor(goal=99)).learn(204, ResumableCheckpoint(tmp_path, 50))
-    assert resumed._plan.task_updates + resumed._plan.skill_updates == first._n_updates + 1 == 46
+    assert resumed._plan.longest_episode == 30 and resumed._plan.skill_updates - first._plan.skill_updates in (0, 1)
+    assert first._plan.skill_updates > 5
 
 
 @pytest.mark.parametrize(

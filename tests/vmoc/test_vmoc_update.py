@@ -49,7 +49,7 @@ def update(done=0.0, mi_coef=0.0, switch_cost=0.4, mi_form="information", option
     rows = [[0], [[1]], [1], [[done]], [[1.0]], [[0.9]], [0], [-1]]
     samples = OptionSamples(*map(tensor, rows), last_options=None if last_option is None else tensor([last_option]))
     objective = OBJECTIVES[mi_form, option_target](policy.controller, "auto", "auto", 0.125)
-    backup = OptionValueBackup(policy.controller, objective.merge_twins)
+    backup = OptionValueBackup(policy.controller)
     return policy, backup, objective, perceive_steps(policy.encoder, samples)
 
 
@@ -65,14 +65,14 @@ def squared_error(values, targets):
 
 @pytest.mark.parametrize("done", [0.0, 1.0])
 def test_the_critic_regresses_on_the_target_option_values(done):
-    # The target's twins average 6.5 and 14.5 in state 1. A uniform choice switches half the time and has one bit.
-    target = 1 + (1 - done) * 0.9 * (10.5 - 0.4 / 2 + 0.1 * LOG2)
+    # The target's lower twin gives 6 and 14 in state 1. A uniform choice switches half the time and has one bit.
+    target = 1 + (1 - done) * 0.9 * (10 - 0.4 / 2 + 0.1 * LOG2)
     assert critic_loss(done=done) == approx(squared_error([5, 8], target), rel=1e-5)
 
 
 @pytest.mark.parametrize("switch_cost", ["auto", "auto_0.4"])
 def test_a_tuned_switch_cost_stays_out_of_the_values(switch_cost):
-    assert critic_loss(switch_cost=switch_cost) == approx(squared_error([5, 8], 1 + 0.9 * (10.5 + 0.1 * LOG2)), rel=1e-5)
+    assert critic_loss(switch_cost=switch_cost) == approx(squared_error([5, 8], 1 + 0.9 * (10 + 0.1 * LOG2)), rel=1e-5)
 
 
 @pytest.mark.parametrize(("last_option", "switches"), [(0, 0.75), (1, 0.25)])
@@ -80,7 +80,7 @@ def test_a_return_of_several_steps_teaches_the_replayed_option_alone_and_goes_on
     policy, backup, _, batch = update(last_option=last_option)
     policy.option_actor.network.output.bias.data[1] = math.log(3)
     entropy = -(0.25 * math.log(0.25) + 0.75 * math.log(0.75))
-    target = 1 + 0.9 * (0.25 * 6.5 + 0.75 * 14.5 - 0.4 * switches + 0.1 * entropy)
+    target = 1 + 0.9 * (0.25 * 6 + 0.75 * 14 - 0.4 * switches + 0.1 * entropy)
     assert backup(batch).value.item() == approx(squared_error([5], target), rel=1e-5)
 
 
@@ -114,13 +114,6 @@ def test_a_replayed_action_far_in_the_tail_has_a_bounded_target(action, log_dens
     error = model._objectives[-1](batch).metrics["option_critic_loss"].sqrt() * UNIT
     f = -math.log(1 + 3 * math.exp(-6 - log_density)) if mi_form == "posterior" else 0
     assert error.item() == approx(abs(-0.5 * log_density + 2.0 * f), rel=1e-4)
-
-
-def test_a_backup_that_shares_the_objective_s_passes_gives_the_same_loss():
-    policy, backup, objective, batch = update()
-    randomize(policy)
-    objective.backup = backup
-    assert objective(batch).metrics["critic_loss"].item() == approx(backup(batch).value.item())
 
 
 def test_the_option_policy_moves_toward_the_better_option():

@@ -88,7 +88,7 @@ class Replayer:
             return function(*arguments)
         leaves = flatten(arguments)
         shapes = [(leaf.shape, leaf.dtype, leaf.is_cpu) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-        kind = (th.is_grad_enabled(), *shapes)
+        kind = (th.is_grad_enabled(), getattr(function, "__name__", None), *shapes)
         known = self._kinds.get(kind, 0)
         if isinstance(known, _Recording):
             if not known.watch.changed():

@@ -10,8 +10,8 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_ima
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sb3_options.baselines.dvrl.decoders import ImageDecoder
 from sb3_options.networks.cores import RecurrentCore
-from sb3_options.networks.decoders import ImageDecoder
 from sb3_options.networks.distributions import gaussian_log_density
 from sb3_options.networks.layers import Trunk, perceptron
 from sb3_options.support.spaces import parts

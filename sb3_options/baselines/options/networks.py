@@ -12,7 +12,7 @@ from sb3_options.networks.controllers import Controller
 from sb3_options.networks.distributions import choose, pick
 from sb3_options.networks.heads import ActionHead
 from sb3_options.networks.layers import Ensemble, target_of
-from sb3_options.networks.option_heads import NO_OPTION, of_option
+from sb3_options.networks.option_heads import NO_OPTION, of_option, unless_forced
 
 
 def orthogonal_networks(
@@ -86,8 +86,7 @@ class OptionHeads(Controller):
         options: Tensor | None = None,
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
         """:param options: Run these: one for all rows, or one for each. Where one is negative, the option policy chooses."""
-        chosen = choose(self.option_probs(features, state[0]).log(), deterministic)
-        options = chosen if options is None else th.where(options < 0, chosen, options)
+        options = unless_forced(choose(self.option_probs(features, state[0]).log(), deterministic), options)
         samples = self.head.plain_sample(self.outputs_under(features, options), deterministic, action_masks)
         return self.head.clip(samples), (options,)
 

@@ -21,7 +21,6 @@ class OptionPolicy(PolicyWithOptions, RolloutPolicy):
     :param kwargs: See :class:`~sb3_options.common.on_policy.RolloutPolicy`. The algorithm passes ``n_options`` itself.
     """
 
-    default_extractor = None
     controller: OptionHeads
 
     def __init__(

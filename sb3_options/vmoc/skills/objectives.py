@@ -1,14 +1,14 @@
 """What the skills are paid, and how the chooser learns."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch as th
 from torch import Tensor
 
-from sb3_options.learner.objective import Loss, Objective, Transitions
+from sb3_options.learner.objective import Loss, Transitions
 from sb3_options.losses.values import td_targets, twin_loss
 from sb3_options.networks.distributions import pick
+from sb3_options.networks.encoder import Encoder
 from sb3_options.replay.views import OptionSamples
 from sb3_options.vmoc.skills.repertoire import Chooser, Skills
 
@@ -55,18 +55,13 @@ def as_skill_transitions(skills: Skills, samples: SkillSteps) -> Transitions:
     )
 
 
-@dataclass
-class ChooserBackup(Objective):
+def chooser_loss(chooser: Chooser, encoder: Encoder, stretches: OptionSamples) -> Loss:
     """Double Q-learning over stretches of steps in which one option ran."""
-
-    chooser: Chooser
-
-    def __call__(self, batch: Transitions) -> Loss:
-        assert batch.options is not None
-        chooser = self.chooser
-        with th.no_grad():
-            best = chooser.values(batch.next_actor_features).mean(0).argmax(-1)
-            next_values = pick(chooser.values(batch.next_actor_features, target=True).amin(0), best)
-            targets = td_targets(batch.rewards / chooser.value_unit(), batch.discounts, next_values)
-        loss = twin_loss(pick(chooser.values(batch.actor_features.detach()), batch.options), targets)
-        return Loss(loss, {"option_critic_loss": loss})
+    with th.no_grad():
+        features, next_features = encoder(stretches.observations), encoder(stretches.next_observations)
+        best = chooser.values(next_features).mean(0).argmax(-1)
+        next_values = pick(chooser.values(next_features, target=True).amin(0), best)
+        discounts = (stretches.discounts * (1 - stretches.dones)).flatten()
+        targets = td_targets(stretches.rewards.flatten() / chooser.value_unit(), discounts, next_values)
+    loss = twin_loss(pick(chooser.values(features), stretches.options), targets)
+    return Loss(loss, {"chooser_loss": loss})

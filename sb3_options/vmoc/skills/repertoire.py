@@ -76,11 +76,11 @@ class Skills(nn.Module):
 
 
 class Chooser(nn.Module):
-    """The option critic, which says what each option is worth to the task, and the option policy that follows from it."""
+    """Says what option 0, each skill and each fixed option are worth to the task, and chooses among them."""
 
     #: The largest size of a return that has been seen lately, or 0.
     largest_return: Tensor
-    #: 1 if it chooses. If not, option 0 runs.
+    #: 1 while the skills return more than the task's options do. It then chooses in ``predict``.
     is_active: Tensor
 
     def __init__(self, n_features: int, n_options: int, layers: Layers) -> None:
@@ -103,4 +103,4 @@ class Chooser(nn.Module):
         values = self.values(features).mean(0)
         behind = values.amax(-1) - pick(values, previous_options.clamp(min=0))
         stays = (previous_options != NO_OPTION) & (behind < _SWITCH_MARGIN)
-        return th.where(stays, previous_options, values.argmax(-1)) * (self.is_active == 1)
+        return th.where(stays, previous_options, values.argmax(-1))

@@ -2,8 +2,8 @@
 memory:
   variants:
     svqn: svqn
-    svqn-vae: svqn -params kl_coef:0.01 reconstruction_coef:1 prediction_coef:0
-    svqn-no-model: svqn -params prediction_coef:0
+    svqn-vae: svqn -params prediction_coef:0
+    svqn-no-model: svqn -params prediction_coef:0 kl_coef:0 reconstruction_coef:0
     adrqn: adrqn
     dqn-stacked: dqn -conf dqn-stacked
     ppo_lstm: ppo_lstm -conf ppo_lstm-small

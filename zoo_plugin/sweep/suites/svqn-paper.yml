@@ -6,7 +6,7 @@ atari:
     svqn-gru: svqn -conf svqn-paper
     svqn-lstm: >-
       svqn -conf svqn-paper -params
-      "policy_kwargs:dict(rnn_type='lstm', hidden_size=256, latent_dim=64, q_input='latent', n_critics=1, layer_norm=False, net_arch=[256])"
+      "policy_kwargs:dict(rnn_type='lstm', hidden_size=256, latent_dim=64, q_input='latent', n_critics=1, layer_norm=False, use_novelty=False, image_encoder='nature', net_arch=[256])"
     dvrl: dvrl -conf dvrl-paper
     adrqn: adrqn -conf baselines-paper
     drqn: drqn -conf baselines-paper
@@ -28,13 +28,13 @@ sequence length:
   variants:
     svqn-lstm-2: >-
       svqn -conf svqn-paper -params
-      "policy_kwargs:dict(rnn_type='lstm', hidden_size=256, latent_dim=64, q_input='latent', n_critics=1, layer_norm=False, net_arch=[256])" sequence_length:2
+      "policy_kwargs:dict(rnn_type='lstm', hidden_size=256, latent_dim=64, q_input='latent', n_critics=1, layer_norm=False, use_novelty=False, image_encoder='nature', net_arch=[256])" sequence_length:2
     svqn-lstm-10: >-
       svqn -conf svqn-paper -params
-      "policy_kwargs:dict(rnn_type='lstm', hidden_size=256, latent_dim=64, q_input='latent', n_critics=1, layer_norm=False, net_arch=[256])" sequence_length:10
+      "policy_kwargs:dict(rnn_type='lstm', hidden_size=256, latent_dim=64, q_input='latent', n_critics=1, layer_norm=False, use_novelty=False, image_encoder='nature', net_arch=[256])" sequence_length:10
     svqn-lstm-15: >-
       svqn -conf svqn-paper -params
-      "policy_kwargs:dict(rnn_type='lstm', hidden_size=256, latent_dim=64, q_input='latent', n_critics=1, layer_norm=False, net_arch=[256])" sequence_length:15
+      "policy_kwargs:dict(rnn_type='lstm', hidden_size=256, latent_dim=64, q_input='latent', n_critics=1, layer_norm=False, use_novelty=False, image_encoder='nature', net_arch=[256])" sequence_length:15
   envs: [DoomHealthGather-v0]
   seeds: 5
   arguments: -n 300000 --eval-episodes 20

@@ -1,0 +1,122 @@
+"""How much an agent explores: more while its return stalls, and less while it climbs. No single reward is looked at."""
+
+import math
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+
+#: The least and the most of the episodes that explore.
+_LEAST, _MOST = 0.02, 0.8
+#: Whatever the returns, the share takes so many steps to fall from its most to half of that.
+_FIRST_STEPS = 2000
+#: In a stall, the share halves once exploring has forgone the whole range of returns for three times so many steps.
+_PATIENCE = 500
+#: An episode weighs its length times the run's steps to a power. With these, its mean age is a tenth or a quarter of the run.
+_RECENT, _EARLIER = 8, 2
+#: A rise of the return counts as progress from so many standard errors on, and an error is at least this share of the range.
+_SIGNIFICANT, _LEAST_ERROR = 1.0, 0.01
+#: A longer episode counts as several.
+_LONGEST_EPISODE = 2000
+#: What explores is owed so many updates for each step that it runs, and can save up so many.
+_UPDATES_PER_STEP, _MOST_OWED = 2.0, 1000
+
+
+class Behavior(IntEnum):
+    """What runs a training episode. All but the first explore."""
+
+    TASK = 0
+    NOVELTY = 1
+    RANDOM_SKILLS = 2
+    CHOSEN_SKILLS = 3
+
+
+@dataclass
+class Progress:
+    """Weighted sums over the training episodes' returns. Models and checkpoints hold its fields."""
+
+    steps: int = 0
+    #: Over the exploring episodes: their steps, times their shortfall from the task's return as a share of the range.
+    regret: float = 0.0
+    #: The lowest and the highest return, or nothing.
+    extremes: list[float] = field(default_factory=list)
+    #: For each behaviour's recent episodes, and last for the task's earlier ones: the sums of w, w², w R and w R².
+    sums: np.ndarray = field(default_factory=lambda: np.zeros((len(Behavior) + 1, 4)))
+    #: The exploring episodes that are owed, and for each behaviour the updates.
+    episodes_owed: float = 0.0
+    updates_owed: np.ndarray = field(default_factory=lambda: np.zeros(len(Behavior)))
+
+    def add(self, behavior: Behavior, total_reward: float, length: int) -> None:
+        """Count an episode that has ended."""
+        self.steps += length
+        self.extremes = [min([total_reward, *self.extremes]), max([total_reward, *self.extremes])]
+        for row, power in [(behavior, _RECENT), (-1, _EARLIER)][: 1 + (behavior == Behavior.TASK)]:
+            weight = length * float(self.steps) ** power
+            self.sums[row] += weight * np.array([1, weight, total_reward, total_reward**2])
+        if behavior != Behavior.TASK:
+            self.regret += length * max(self.mean(Behavior.TASK) - total_reward, 0) / self._range()
+
+    def _range(self) -> float:
+        return self.extremes[1] - self.extremes[0] + 1e-9 * abs(self.extremes[1]) + 1e-30
+
+    def mean(self, behavior: int) -> float:
+        """The recent return. Until a behaviour has run, it is the lowest that any has had."""
+        weight, _, total, _ = self.sums[behavior]
+        return float(total / weight) if weight else min(self.extremes, default=0.0)
+
+    def leads(self, behavior: Behavior) -> bool:
+        """Whether its recent episodes have returned more than the task's."""
+        return bool(self.extremes) and self.mean(behavior) > self.mean(Behavior.TASK) + _LEAST_ERROR * self._range()
+
+    def stall(self) -> float:
+        """Near 0 while the task's recent episodes clearly beat its earlier ones, and near 1 while they do not."""
+        weight, squared_weights, _, squares = self.sums[Behavior.TASK]
+        if not weight:
+            return 0.0
+        recent, episodes = self.mean(Behavior.TASK), weight**2 / squared_weights
+        error = math.sqrt(max(squares / weight - recent**2, 0) / episodes + (_LEAST_ERROR * self._range()) ** 2)
+        return 0.5 - 0.5 * math.tanh(1.5 * ((recent - self.mean(-1)) / error - _SIGNIFICANT))
+
+    def share(self) -> float:
+        """The share of episodes that explore. A solved task looks like a stall too, so exploring in vain lowers it."""
+        stalled = self.stall() / math.sqrt(1 + self.regret / _PATIENCE)
+        return max(_LEAST, _MOST * stalled, _MOST / (1 + self.steps / _FIRST_STEPS))
+
+    def next_behavior(self, ways: dict[Behavior, float]) -> Behavior:
+        """What is to run the next episode, given each way of exploring and its weight."""
+        self.episodes_owed += self.share() * bool(ways)
+        if self.episodes_owed < 0.5:
+            return Behavior.TASK
+        self.episodes_owed -= 1
+        weights = np.array(list(ways.values()))
+        return list(ways)[np.random.choice(len(ways), p=weights / weights.sum())]
+
+    def update_is_due(self, behavior: Behavior, share_of_envs: float) -> bool:
+        """Whether the networks of a way of exploring are to learn now, given how many envs it runs. They learn as they run."""
+        owed = min(self.updates_owed[behavior] + _UPDATES_PER_STEP * share_of_envs, _MOST_OWED)
+        self.updates_owed[behavior] = owed - (owed >= 1)
+        return bool(owed >= 1)
+
+
+class OpenEpisodes:
+    """Each env's behaviour, and the return and the length of its episode so far."""
+
+    def __init__(self, n_envs: int) -> None:
+        self.behaviors, self.lengths, self.returns = np.zeros(n_envs, int), np.zeros(n_envs, int), np.zeros(n_envs)
+
+    def starting(self) -> np.ndarray:
+        """The envs that need a behaviour."""
+        return np.flatnonzero(self.lengths == 0)
+
+    def share_of(self, *behaviors: Behavior) -> float:
+        return sum(map(self.behaviors.tolist().count, behaviors)) / len(self.behaviors)
+
+    def step(self, rewards: np.ndarray, dones: np.ndarray) -> list[tuple[Behavior, float, int]]:
+        """Take in one step, and return the episodes that it ended, as :meth:`Progress.add` takes them."""
+        self.returns += rewards
+        self.lengths += 1
+        ended = []
+        for env in np.flatnonzero(dones | (self.lengths == _LONGEST_EPISODE)):
+            ended.append((Behavior(self.behaviors[env]), float(self.returns[env]), int(self.lengths[env])))
+            self.returns[env] = self.lengths[env] = 0
+        return ended

@@ -1,0 +1,69 @@
+"""How much an agent explores, from made-up returns."""
+
+import numpy as np
+import pytest
+from pytest import approx
+from stable_baselines3.common.env_util import make_vec_env
+
+from helpers import BOTH, Counter, small
+from sb3_options import ResumableCheckpoint
+from sb3_options.learner.progress import Behavior, OpenEpisodes, Progress
+
+
+def after(returns, progress=None, behavior=Behavior.TASK):
+    progress = progress or Progress()
+    for total_reward in returns:
+        progress.add(behavior, total_reward, 100)
+    return progress
+
+
+NOISE = np.random.default_rng(0).normal(size=1000)
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1.0, 1e6])
+@pytest.mark.parametrize("shift", [0.0, -50.0])
+def test_exploring_rises_in_a_stall_and_falls_in_a_climb_in_any_units(scale, shift):
+    climb = np.linspace(0, 20, 1000)
+    progress = after(scale * (shift + 0.1 * NOISE[:100]))
+    assert progress.share() > 0.5
+    assert after(scale * (shift + climb + NOISE), progress).share() == 0.02
+    assert after(scale * (shift + 20 + np.tile(NOISE, 5)), progress).share() > 0.5
+
+
+def test_a_task_that_has_never_paid_is_explored_for_ever():
+    progress = after(np.zeros(5000), after(np.zeros(100)), Behavior.NOVELTY)
+    assert progress.regret == 0 and progress.share() > 0.75
+
+
+def test_exploring_in_vain_lowers_the_share_and_never_ends_it():
+    progress = after(np.ones(100))
+    stalled = progress.share()
+    assert after(np.zeros(15), progress, Behavior.NOVELTY).share() == approx(stalled / 2, rel=0.01)
+    assert after(np.zeros(50_000), progress, Behavior.NOVELTY).share() == 0.02
+
+
+def test_a_behaviour_leads_only_while_its_recent_returns_are_higher():
+    progress = after([0.0] * 10)
+    assert not progress.leads(Behavior.CHOSEN_SKILLS)
+    assert after([1.0] * 3, progress, Behavior.CHOSEN_SKILLS).leads(Behavior.CHOSEN_SKILLS)
+    assert not after([1.0] * 30, progress).leads(Behavior.CHOSEN_SKILLS)
+
+
+def test_episodes_and_updates_are_shared_out_as_asked():
+    np.random.seed(0)
+    progress, ways = Progress(steps=2000), {Behavior.NOVELTY: 1.0, Behavior.RANDOM_SKILLS: 3.0}
+    assert np.bincount([progress.next_behavior(ways) for _ in range(2000)]) / 2000 == approx([0.6, 0.1, 0.3], abs=0.02)
+    assert {progress.next_behavior({}) for _ in range(9)} == {Behavior.TASK}
+    assert sum(progress.update_is_due(Behavior.NOVELTY, 0.125) for _ in range(160)) == 40
+
+
+def test_a_task_that_never_ends_is_measured_in_pieces():
+    episodes = OpenEpisodes(1)
+    assert [ended for _ in range(4500) for ended in episodes.step(np.ones(1), np.zeros(1, bool))] == [(0, 2000, 2000)] * 2
+
+
+@pytest.mark.parametrize("algorithm", BOTH)
+def test_progress_counts_every_env_and_outlives_saving_and_resuming(algorithm, tmp_path):
+    first, resumed = (small(algorithm, make_vec_env(Counter, 2)).learn(80, ResumableCheckpoint(tmp_path)) for _ in range(2))
+    for model in (first, resumed, algorithm.load(tmp_path / "model.zip")):
+        assert model._progress.steps == 80 and model._progress.mean(Behavior.TASK) == approx(15)
