@@ -23,12 +23,14 @@ class SVQN(RecurrentAlgorithm):
     :param env: The environment to learn from, or its Gymnasium id.
     :param learning_rate: The learning rate of every network, or a function of the progress remaining (1 to 0).
         ``"auto"`` falls from 1e-3: for a Q-network to 1e-4 within 18,000 updates, and for an actor as in VMOC.
-    :param buffer_size: The size of the replay buffer, in transitions.
+    :param buffer_size: The size of the replay buffer, in transitions. ``"auto"`` is a million, or 2 GB of images.
     :param learning_starts: How many steps of random actions come before learning.
-    :param batch_size: The number of windows in a gradient step, each of ``sequence_length`` transitions.
-    :param tau: How far the target critics move in an update, from 0 to 1.
+    :param batch_size: The number of windows in a gradient step, each of ``sequence_length`` transitions. ``"auto"`` is 16,
+        or 8 with images.
+    :param tau: How far the target critics move in an update, from 0 to 1. ``"auto"`` is 0.1, or 0.02 with images.
     :param gamma: The discount factor.
-    :param train_freq: Train every so many steps, or give a pair such as ``(2, "episode")``.
+    :param train_freq: Train every so many steps, or give a pair such as ``(2, "episode")``. ``"auto"`` is 4, or with
+        images every 16 steps over all envs.
     :param gradient_steps: The gradient steps after each rollout; -1 for one per transition collected.
     :param action_noise: Noise added to ``Box`` actions while collecting.
     :param replay_buffer_class: A subclass of :class:`SequenceReplayBuffer`.

@@ -74,13 +74,14 @@ class VMOC(ReplayAlgorithm):
     :param env: The environment to learn from, or its Gymnasium id.
     :param learning_rate: The learning rate of every network, or a function of the progress remaining (1 to 0).
         ``"auto"`` falls from 1e-3 to 3e-4 over the first 100,000 updates.
-    :param buffer_size: The size of the replay buffer, in transitions.
+    :param buffer_size: The size of the replay buffer, in transitions. ``"auto"`` is a million, or 2 GB of images.
     :param learning_starts: How many steps of random actions come before learning. Skills that were loaded or learnt
         beforehand take their place.
-    :param batch_size: The number of transitions in a gradient step.
-    :param tau: How far the target networks move in an update, from 0 to 1.
+    :param batch_size: The number of transitions in a gradient step. ``"auto"`` is 128, or 64 with images.
+    :param tau: How far the target networks move in an update, from 0 to 1. ``"auto"`` is 0.01 for ``Box`` actions, or 0.05.
     :param gamma: The discount factor.
-    :param train_freq: Train every so many steps, or give a pair such as ``(2, "episode")``.
+    :param train_freq: Train every so many steps, or give a pair such as ``(2, "episode")``. ``"auto"`` is 1, or with
+        images every 8 steps over all envs.
     :param gradient_steps: The gradient steps after each rollout; -1 for one per transition collected.
     :param action_noise: Noise added to ``Box`` actions while collecting.
     :param replay_buffer_class: A subclass of :class:`OptionReplayBuffer`.
