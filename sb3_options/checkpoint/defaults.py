@@ -13,7 +13,10 @@ from sb3_options.replay.ram_check import reserve
 def current_defaults(algorithm: type, automatic: dict[str, Any] | None = None) -> dict[str, Any]:
     """This release's defaults, as plain values. An algorithm that declares no settings, such as SB3's, has none."""
     # A baseline lists the defaults that differ from those in its base's constructor.
-    own = getattr(getattr(algorithm, "definition", None), "defaults", {}) | (automatic or {})
+    own = getattr(getattr(algorithm, "definition", None), "defaults", {})
+    own = own | {
+        name: value for name, value in (automatic or {}).items() if settings.declared(algorithm)[name].default == "auto"
+    }
     return {
         name: describe_setting(name, setting.rule(name, own.get(name, setting.default)))
         for name, setting in settings.declared(algorithm).items()

@@ -36,10 +36,16 @@ def terminating_share(ring: EpisodeBuffer) -> float:
 
 
 def best_episodes(ring: EpisodeBuffer) -> np.ndarray:
-    """The (row, env) at which each stored episode ends whose return is in the top tenth of their range."""
+    """The (row, env) at which each stored episode ends whose return is in a class of its own.
+
+    A gap has to part those from the rest that is twice as wide as the rest reach above the median. So the luckiest episodes
+    of a noisy task are none, even where returns have a long tail.
+    """
     oldest = ring.pos if ring.full else 0
     rows, envs = np.nonzero(ring.dones[: ring.size()])
     ends = (rows - oldest) % ring.buffer_size + 1
     paid = np.pad(np.roll(ring.rewards[: ring.size()], -oldest, 0).cumsum(0, dtype=float), ((1, 0), (0, 0)))
     returns = paid[ends, envs] - paid[ends - 1 - ring.steps_behind(rows, envs), envs]
-    return np.column_stack([rows, envs])[returns > 0.9 * returns.max() + 0.1 * returns.min() if len(rows) else slice(0)]
+    upper = np.sort(returns)[(len(returns) - 1) // 2 :]
+    bars = upper[:-1][np.diff(upper) > 2 * (upper[:-1] - upper[:1]) + 0.1 * (upper[-1:] - upper[:1])]
+    return np.column_stack([rows, envs])[returns > bars.max() if len(bars) else slice(0)]

@@ -47,6 +47,19 @@ class Actions(NamedTuple):
     entropy_surplus: Tensor
 
 
+class EvaluationOfAnyOption(PolicyEvaluation):
+    """Teaches each step to a random option, since its outcome does not depend on who chose the action.
+
+    A scalar critic has outputs of their own for each option. On a share of the steps each, the luckiest would be chosen.
+    """
+
+    controller: OptionController
+
+    def __call__(self, batch: Transitions) -> Loss:
+        options = (th.rand_like(batch.rewards) * self.controller.n_options).long() % self.controller.n_options
+        return super().__call__(batch._replace(options=options, last_options=None))
+
+
 @dataclass
 class OptionObjective(Objective):
     """Our form of the objective. :mod:`sb3_options.vmoc.paper` overrides the parts where the paper differs."""
@@ -101,7 +114,7 @@ class OptionObjective(Objective):
 
     def critic_objective(self) -> Objective:
         """What trains the action critic."""
-        return PolicyEvaluation(self.controller)
+        return (PolicyEvaluation if self.controller.is_categorical else EvaluationOfAnyOption)(self.controller)
 
     def coefficients(self) -> Coefficients:
         """In units of reward."""

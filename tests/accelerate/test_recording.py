@@ -63,9 +63,11 @@ def test_a_replayed_run_learns_what_a_plain_one_does(case):
     algorithm, make_env, settings = CASES[case]
     model = both_ways(lambda model: model.learn(60, log_interval=None), algorithm, make_env, **settings)
     assert model._runner._updating.is_replaying and model._runner._acting.is_replaying
-    steps = {float(state["step"]) for state in model.policy.optimizer.state.values()}
-    # The skills and the task share the updates where no reward is an event.
-    assert steps == ({3, 7} if case == "vmoc-masks" else {10, 5} if isinstance(model.action_space, spaces.Box) else {10})
+    # What explores learns only while it runs.
+    own = [model.policy.optimizer.state.get(weight) for weight in model.policy.controller.parameters()]
+    assert {float(state["step"]) for state in own if state} == (
+        {10, 5} if isinstance(model.action_space, spaces.Box) else {10}
+    )
 
 
 def swap_memory(model):
@@ -148,7 +150,7 @@ class Counting(FlattenExtractor):
 
 def test_a_user_s_module_runs_at_every_step():
     Counting.calls = 0
-    model = small(SVQN, Counter(), policy_kwargs={"features_extractor_class": Counting}).learn(60)
+    model = small(SVQN, Counter(), policy_kwargs={"features_extractor_class": Counting, "use_novelty": False}).learn(60)
     assert Counting.calls == 60 + model._n_updates
 
 

@@ -93,15 +93,21 @@ def test_an_episode_of_breakout_has_all_five_lives_and_follows_its_seed(wrapping
 
 def test_the_belief_s_pictures_are_drawn_from_python(tmp_path):
     env = FlickerObservation(gym.make("CartPole-v1"))
-    files = draw_belief(small(SVQN, env, reconstruction_coef=1.0), env, tmp_path / "new", steps=5)
+    files = draw_belief(small(SVQN, env), env, tmp_path / "new", steps=5)
     assert files == [tmp_path / "new/prediction.png", tmp_path / "new/reconstruction.png"]
     assert all(len(Image.open(file).getcolors(10**6)) > 10 for file in files)
-    assert [file.name for file in draw_belief(small(SVQN, env), env, str(tmp_path))] == ["prediction.png"]
+    assert [file.name for file in draw_belief(small(SVQN, env, reconstruction_coef=0), env, str(tmp_path))] == [
+        "prediction.png"
+    ]
 
 
 @pytest.mark.parametrize(
     ("algorithm", "settings", "n_envs", "message"),
-    [(DRQN, {}, 1, "not DRQN"), (SVQN, {"prediction_coef": 0}, 1, "with a prediction_coef"), (SVQN, {}, 2, "single env")],
+    [
+        (DRQN, {}, 1, "not DRQN"),
+        (SVQN, {"prediction_coef": 0, "reconstruction_coef": 0}, 1, "with a prediction_coef"),
+        (SVQN, {}, 2, "single env"),
+    ],
 )
 def test_a_belief_that_cannot_be_drawn_is_refused(algorithm, settings, n_envs, message, tmp_path):
     with pytest.raises(ValueError, match=message):

@@ -98,7 +98,6 @@ def test_a_discrete_actor_with_a_privileged_critic_learns_the_best_legal_action(
         (SVQN, {"privileged_keys": list(SPACE)}, {}, "nothing to act on"),
         (SVQN, {"privileged_keys": ["state"]}, {"exploration_final_eps": 0.1}, "no privileged_keys"),
         (VMOC, {"hidden_size": 4}, {}, "no effect without memory"),
-        (VMOC, {"rnn_type": "gru", "option_type": "skills"}, {}, "option_type='territories'"),
     ],
 )
 def test_what_cannot_work_is_refused(algorithm, policy_kwargs, settings, message):

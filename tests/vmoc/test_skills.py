@@ -133,7 +133,15 @@ def test_the_best_episodes_are_found_whatever_the_costs_and_replayed_whole(cost,
     assert np.mean(rows >= 0) == approx(0.25, abs=0.03)
 
 
-@pytest.mark.parametrize(("count", "share"), [(1, 0.198), (300, 0.0)])
+def test_the_luckiest_episodes_of_a_noisy_task_are_not_taken_for_the_best():
+    buffer = with_skills(Counter(1), learning_starts=9999).learn(500).replay_buffer
+    buffer.rewards[:500, 0] = np.random.default_rng(0).exponential(size=500)
+    assert len(best_episodes(buffer)) == 0
+    buffer.rewards[7] = 40
+    assert best_episodes(buffer).tolist() == [[7, 0]]
+
+
+@pytest.mark.parametrize(("count", "share"), [(1, 0.198), (200, 0.0)])
 def test_the_best_episodes_are_favoured_only_while_they_are_few_and_new(count, share):
     buffer = with_skills(Counter(1), learning_starts=9999).learn(1000).replay_buffer
     buffer.rewards[:, 0] = np.arange(1000) < count

@@ -93,7 +93,7 @@ def test_a_stored_study_goes_on_and_its_trials_can_be_trained(algo, zoo):
     study.add_trials([optuna.trial.create_trial(params=params, distributions=distributions, value=9)] * 2)
     zoo("train", f"--algo {algo} {OPTIMIZE} --n-trials 4 --n-startup-trials 2 --pruner none --seed 0")
     assert [trial.state.name for trial in study.trials] == ["COMPLETE"] * 6
-    assert constructed(ALGORITHMS[algo], ["tau"])["tau"] not in [trial.params["tau"] for trial in study.trials[2:]]
+    assert constructed(ALGORITHMS[algo], ["gamma"])["gamma"] not in [trial.user_attrs["gamma"] for trial in study.trials[2:]]
     zoo("train", f"--algo {algo} {SHORT} --trial-id 1")
     model = ALGORITHMS[algo].load(max(Path("logs", algo).glob("*/CartPole-v1.zip")))
     assert (model.n_steps, model.lr_schedule(1), model.gamma) == (5, 1e-4, 0.9375)

@@ -99,7 +99,7 @@ def test_workers_share_a_study_and_a_trial_can_be_trained(algo, storage, zoo):
         storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(storage))
     trials = optuna.load_study(study_name="shared", storage=storage).trials
     assert [trial.state for trial in trials] == [optuna.trial.TrialState.COMPLETE] * 2
-    assert ALGORITHMS[algo].load(f"logs/{algo}/Masked-v0_3/Masked-v0.zip").tau == trials[1].params["tau"]
+    assert ALGORITHMS[algo].load(f"logs/{algo}/Masked-v0_3/Masked-v0.zip").gamma == 1 - trials[1].params["one_minus_gamma"]
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
@@ -241,7 +241,7 @@ def test_the_hook_waits_for_the_zoo_and_never_takes_it_down(prelude, switch, out
 def test_inspect_draws_a_saved_run(algo, env, options, zoo):
     zoo("train", f"--algo {algo} --env {env} {options} --eval-freq -1 {QUICK}")
     cli.main(f"inspect logs/{algo}/{env}_1 -o out --episodes 2 --probabilities 0.2 1 --steps 6".split())
-    pictures = {"reconstruction.png"} if options else {"prediction.png"} if algo == "svqn" else set()
+    pictures = {"reconstruction.png"} if options else {"prediction.png", "reconstruction.png"} if algo == "svqn" else set()
     assert set(os.listdir("out")) == {"visibility.png", "visibility.csv"} | pictures
     with open("out/visibility.csv") as file:
         assert [row["probability"] for row in csv.DictReader(file)] == ["0.2", "0.2", "1.0", "1.0"]
