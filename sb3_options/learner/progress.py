@@ -64,6 +64,9 @@ class Progress:
         weight, _, total, _ = self.sums[behavior]
         return float(total / weight) if weight else min(self.extremes, default=0.0)
 
+    def has_run(self, behavior: Behavior) -> bool:
+        return bool(self.sums[behavior, 0])
+
     def leads(self, behavior: Behavior) -> bool:
         """Whether its recent episodes have returned more than the task's."""
         return bool(self.extremes) and self.mean(behavior) > self.mean(Behavior.TASK) + _LEAST_ERROR * self._range()

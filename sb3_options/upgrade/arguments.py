@@ -49,7 +49,8 @@ def changed_policy_arguments(stored: dict[str, Any], version: int) -> dict[str, 
 
 def inferred_layout(settings: dict[str, Any], weights: dict[str, Any]) -> dict[str, Any]:
     """What format 2 inferred from other arguments, and left out of the layout of a user's own policy class."""
-    given, names, layout = settings.get("policy_kwargs") or {}, list(weights), {}
+    given, names = settings.get("policy_kwargs") or {}, list(weights)
+    layout: dict[str, Any] = {}
     if (
         given.get("layer_norm") is False or settings.get("balance_losses") is False
     ) and "controller.largest_return" not in names:
@@ -57,6 +58,7 @@ def inferred_layout(settings: dict[str, Any], weights: dict[str, Any]) -> dict[s
     if settings.get("n_options", 1) > 1 and "controller.switch_weight.log_value" in names and "chooser.is_active" not in names:
         layout["option_type"] = "territories"
     first_layer = weights.get("controller.actor.trunk.0.weight", weights.get("actor.trunk.0.weight", ()))
+    # VMOC's scalar critic had larger default sizes.
     if len(first_layer) == 256 and "controller.largest_return" not in names:
         sizes = {"pi": [256, 256], "qf": [256, 256]}
         if isinstance(net_arch := given.get("net_arch") or {}, dict):

@@ -82,7 +82,7 @@ def _fits(state: dict[str, Any], parameter: Tensor) -> bool:
 def upgrade_optimizer(stored: dict[str, Any], weight_names: list[str], version: int, policy: Any) -> dict[str, Any]:
     """An optimiser's state of format 1 or 2, in the order of today's parameter groups."""
     moments: dict[int, Any] = {}
-    groups = []
+    groups: list[dict[str, Any]] = []
     for saved, group in zip(stored["param_groups"], policy.optimizer.state_dict()["param_groups"], strict=True):
         places = dict(zip(group["param_names"], group["params"], strict=True))
         names = saved.get("param_names")

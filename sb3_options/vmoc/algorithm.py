@@ -49,6 +49,7 @@ _DURATION = 8.0
 _WINDOW = 16
 #: The weights of the ways to explore with skills, beside the explorer's of 1. The second is for a chooser that is active.
 _RANDOM_SKILLS, _CHOSEN_SKILLS = 2.0, (0.3, 2.0)
+_WITH_SKILLS = (Behavior.RANDOM_SKILLS, Behavior.CHOSEN_SKILLS)
 _OPTION_FIELDS = ("options", "previous_options", "last_options")
 #: The arguments of the policy that decide which layers its options have.
 _LAYERS = ("critic_type", "option_type", "task_options")
@@ -347,10 +348,10 @@ class VMOC(ReplayAlgorithm):
     def _controls(self) -> tuple[Any, ...]:
         """For each env, a random skill that is being held, and whether the chooser runs."""
         behaviors, policy = self._episodes.behaviors, self.policy
-        if not self._episodes.share_of(Behavior.RANDOM_SKILLS, Behavior.CHOSEN_SKILLS):
+        if not self._episodes.share_of(*_WITH_SKILLS):
             return None, False
         options = np.full(len(behaviors), NO_OPTION)
-        for env in np.flatnonzero(behaviors == Behavior.RANDOM_SKILLS):
+        for env in np.flatnonzero(behaviors == Behavior.RANDOM_SKILLS).tolist():
             choices, starts = range(1, policy.n_choices), self._episodes.lengths[env] == 0
             options[env] = self._random_options[env].next_option(choices, self._plan.longest_episode, starts)
         return policy.to_tensor(options), policy.to_tensor(behaviors == Behavior.CHOSEN_SKILLS)
@@ -369,12 +370,12 @@ class VMOC(ReplayAlgorithm):
 
     def _count_episode(self, behavior: Behavior, total_reward: float, length: int) -> None:
         self._plan.longest_episode = max(self._plan.longest_episode, length)
-        if not self._ignores_rewards:
-            super()._count_episode(behavior, total_reward, length)
-        if self.policy.chooser is not None and not self._ignores_rewards:
+        if self._ignores_rewards:
+            return
+        super()._count_episode(behavior, total_reward, length)
+        if self.policy.chooser is not None and any(map(self._progress.has_run, _WITH_SKILLS)):
             # Returns decide this, since the error of a learnt value is larger than the gaps between options.
-            leads = map(self._progress.leads, (Behavior.RANDOM_SKILLS, Behavior.CHOSEN_SKILLS))
-            self.policy.chooser.is_active.fill_(any(leads))
+            self.policy.chooser.is_active.fill_(any(map(self._progress.leads, _WITH_SKILLS)))
 
     def _update_statistics(self, steps: DistinctSteps, weight: int) -> None:
         super()._update_statistics(steps, weight)
@@ -383,7 +384,7 @@ class VMOC(ReplayAlgorithm):
 
     def _updates(self, batch_size: int) -> list[tuple[Any, ...]]:
         updates, training = [] if self._ignores_rewards else super()._updates(batch_size), self._skill_training
-        running = self._episodes.share_of(Behavior.RANDOM_SKILLS, Behavior.CHOSEN_SKILLS)
+        running = self._episodes.share_of(*_WITH_SKILLS)
         if training is not None and (self._ignores_rewards or self._progress.update_is_due(Behavior.RANDOM_SKILLS, running)):
             batch = training.sample(self.replay_buffer, self._replay_normalizer, batch_size)
             updates.append((batch, self._plan.skill_updates % self._delay() == 0))
@@ -392,13 +393,13 @@ class VMOC(ReplayAlgorithm):
 
     def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
         controller, with_delayed = self.policy.controller, self._n_updates % self._delay() == 0
-        has_options = isinstance(controller, OptionController) and with_delayed
-        if has_options:
+        with_recent = False
+        if isinstance(controller, OptionController) and with_delayed:
             # A floor under the shares bounds the bonus for an option that has fallen out of use.
             usage = th.from_numpy(0.99 * self._option_usage[: self.n_options] + 0.01 / self.n_options).float()
             controller.usage.copy_(send(usage, self.device))
             controller.switch_rate.fill_(self._switch_rate)
-        with_recent = has_options and self.mi_form == "information" and self.mi_coef != 0 and self.n_options > 1
+            with_recent = self.mi_form == "information" and self.mi_coef != 0 and self.n_options > 1
         if self.policy.belief is not None:
             batch_size = math.ceil(batch_size / self._window_length())
         samples = self.replay_buffer.sample_to_train(batch_size, self._replay_normalizer, self._favours_new_steps, with_recent)

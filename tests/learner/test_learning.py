@@ -46,10 +46,12 @@ class Point(gym.Env):
 def test_vmoc_steers_a_point_if_its_policy_is_updated(discrete, policy_learns):
     settings = {"learning_starts": 300, "batch_size": 64, "train_freq": 1, "learning_rate": 3e-3, "gamma": 0.8, "tau": 0.05}
     model = small(VMOC, Point(discrete), policy_kwargs={"net_arch": [32, 32]}, **settings)
+    # So short a run would spend most of its episodes on exploring.
+    model._progress.episodes_owed = -999
     for network in (model.policy.actor, model.policy.embeddings):
         network.requires_grad_(policy_learns)
     # The best return is -1.5, and standing still gives -10.
-    assert (score(model.learn(900 if discrete else 1600), lambda: Point(discrete), 20) > -2.5) == policy_learns
+    assert (score(model.learn(900 if discrete else 1200), lambda: Point(discrete), 20) > -2.5) == policy_learns
 
 
 @pytest.mark.parametrize("rnn_type", ["gru", None])
@@ -66,8 +68,9 @@ def test_the_defaults_recall_a_cue_from_far_beyond_a_window():
 
 @pytest.mark.parametrize("algorithm", [SVQN, DSQN])
 def test_a_cue_in_pixels_is_recalled_only_with_memory(algorithm):
-    settings = {"learning_starts": 400, "sequence_length": 3, "train_freq": 2, "learning_rate": 1e-3, "seed": 0}
-    model = algorithm("CnnPolicy", CueRecall(delay=2), buffer_size=3000, batch_size=16, tau=0.1, **settings).learn(2800)
+    model = algorithm(
+        "CnnPolicy", make_vec_env(lambda: CueRecall(delay=2), 8), sequence_length=3, batch_size=32, seed=0
+    ).learn(16_000)
     result = score(model, lambda: CueRecall(delay=2), 200)
     assert (result >= 0.95) if algorithm is SVQN else (result < 0.4), result
 
