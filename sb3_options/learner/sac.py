@@ -12,7 +12,7 @@ from sb3_options.learner.perception import as_steps
 from sb3_options.losses.values import categorical_loss, project_onto_atoms, td_targets, twin_loss
 from sb3_options.networks.categorical import BOUND
 from sb3_options.networks.controllers import ActorCritic
-from sb3_options.networks.distributions import Draw, pick
+from sb3_options.networks.distributions import Categorical, Draw, pick
 from sb3_options.support.averages import masked_mean
 
 
@@ -71,7 +71,8 @@ class PolicyEvaluation(Objective):
             policy = controller.head.distribution(
                 controller.outputs(batch.next_actor_features, options), batch.next_action_masks
             )
-            draw = policy.draw()
+            # A discrete critic values every action at once, so nothing has to be drawn for it.
+            draw = Draw(batch.actions, batch.actions, policy.entropy()) if isinstance(policy, Categorical) else policy.draw()
             bonus = bonus + controller.ent_coef() * draw.entropy
             rewards = td_targets(batch.rewards, batch.discounts, bonus) / controller.value_unit()
         if controller.is_categorical:

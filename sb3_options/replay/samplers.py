@@ -55,12 +55,13 @@ class TrainingBuffer(EpisodeBuffer):
     best_episodes = np.zeros((0, 2), int)
 
     def sample_to_train(self, batch_size: int, env: VecNormalize | None, favour_new: bool, with_recent: bool = False) -> Any:
-        """As ``sample``, but with more of the best episodes. A subclass's own ``sample`` is used as it is.
+        """As ``sample``, but with more of the best episodes. A subclass that samples in its own way is left to.
 
         :param favour_new: Draw by :func:`rows_favouring_new`.
         :param with_recent: See :func:`end_in_recent`.
         """
-        if type(self).sample is not EpisodeBuffer.sample or self.size() == 0:
+        is_ours = all(method.__module__.startswith("sb3_options.") for method in (self.sample, self._get_samples))
+        if not is_ours or self.size() == 0:
             return self.sample(batch_size, env)
         # An old step with a new goal is new experience.
         by_age = favour_new and not self.hindsight

@@ -46,7 +46,9 @@ def test_the_update_traces_as_one_graph_and_matches_eager(algorithm, make_env, s
     monkeypatch.setattr(th, "compile", partial(th.compile, backend=backend))
     compiled, plain = (trained(algorithm, make_env(), compile_update=flag, **settings) for flag in (True, False))
     # A delayed policy has a graph with its loss and one without.
-    assert len(graphs) == 1 + (plain.action_space == BOX) and compiled._n_updates == 4
+    # The skills have their own.
+    learners = 1 + (getattr(plain.policy, "skills", None) is not None)
+    assert len(graphs) == learners * (1 + (plain.action_space == BOX)) and compiled._n_updates == 4
     assert compiled.policy.state_dict().keys() == plain.policy.state_dict().keys()
     assert th.allclose(weights(compiled), weights(plain), rtol=1e-4, atol=2e-5)
     assert compiled.logger.name_to_value == pytest.approx(plain.logger.name_to_value, rel=1e-3, abs=1e-5)

@@ -138,7 +138,7 @@ def test_inspect_and_export_take_a_model_that_was_saved_from_python(algo):
     has_options = isinstance(model.policy, PolicyWithOptions)
     cli.main(f"inspect model.zip --env {env} --episodes 1 {'' if has_options else '--probabilities 1'}".split())
     files = {"options.png", "paths.png", "paths.csv"} if has_options else {"visibility.png", "visibility.csv"}
-    assert set(os.listdir("inspect")) == files | ({"prediction.png"} if algo == "svqn" else set())
+    assert set(os.listdir("inspect")) == files | ({"prediction.png", "reconstruction.png"} if algo == "svqn" else set())
     cli.main(f"export model.zip --env {env}".split())
     observation = np.float32([[1, 2]])
     inputs = {f"state_{index}": part for index, part in enumerate(model.policy.initial_state(1))}

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from helpers import Masked, small
-from sb3_options import SVQN
+from helpers import Counter, Masked, small
+from sb3_options import SVQN, VMOC
 from sb3_options.replay.files import load_buffer, save_buffer
 from sb3_options.replay.transfer import _send_packed
 from sb3_options.support.nesting import flatten
@@ -167,3 +167,15 @@ def test_a_batch_that_is_packed_for_a_device_arrives_as_it_was():
     assert type(sent[0]) is type(batch[0]) and sent[0].options is None
     th.testing.assert_close(sent, batch, rtol=0, atol=0)
     assert len({leaf.untyped_storage().data_ptr() for leaf in flatten(sent) if th.is_tensor(leaf)}) == 1
+
+
+@pytest.mark.parametrize("algorithm", [VMOC, SVQN])
+def test_a_buffer_class_may_override_sb3_s_hook_for_reading_a_batch(algorithm):
+    sizes = []
+
+    class Watched(type(small(algorithm, Counter()).replay_buffer)):
+        def _get_samples(self, batch_inds, env=None):
+            sizes.append(len(batch_inds))
+            return super()._get_samples(batch_inds, env)
+
+    assert small(algorithm, Counter(), replay_buffer_class=Watched).learn(28)._n_updates == 2 and sizes == [8, 8]
