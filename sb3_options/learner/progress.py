@@ -12,6 +12,8 @@ _LEAST, _MOST = 0.02, 0.8
 _FIRST_STEPS = 2000
 #: In a stall, the share halves once exploring has forgone the whole range of returns for three times so many steps.
 _PATIENCE = 500
+#: An episode counts for at most so many of those steps, or a task with long episodes would be given up after two or three.
+_ONE_TRY = 200
 #: An episode weighs its length times the run's steps to a power. With these, its mean age is a tenth or a quarter of the run.
 _RECENT, _EARLIER = 8, 2
 #: A rise of the return counts as progress from so many standard errors on, and an error is at least this share of the range.
@@ -54,7 +56,7 @@ class Progress:
             weight = length * float(self.steps) ** power
             self.sums[row] += weight * np.array([1, weight, total_reward, total_reward**2])
         if behavior != Behavior.TASK:
-            self.regret += length * max(self.mean(Behavior.TASK) - total_reward, 0) / self._range()
+            self.regret += min(length, _ONE_TRY) * max(self.mean(Behavior.TASK) - total_reward, 0) / self._range()
 
     def _range(self) -> float:
         return self.extremes[1] - self.extremes[0] + 1e-9 * abs(self.extremes[1]) + 1e-30

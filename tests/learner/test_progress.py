@@ -42,6 +42,12 @@ def test_exploring_in_vain_lowers_the_share_and_never_ends_it():
     assert after(np.zeros(50_000), progress, Behavior.NOVELTY).share() == 0.02
 
 
+def test_a_long_episode_in_vain_counts_as_one_try():
+    progress = after(np.ones(100))
+    progress.add(Behavior.NOVELTY, 0.0, 1000)
+    assert progress.regret == approx(200)
+
+
 def test_a_behaviour_leads_only_while_its_recent_returns_are_higher():
     progress = after([0.0] * 10)
     assert not progress.leads(Behavior.CHOSEN_SKILLS)
