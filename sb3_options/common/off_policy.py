@@ -465,7 +465,7 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         metrics = self._take_step(arguments)
         self.policy.upkeep.after_step(with_averages=arguments[1])
         if tau is not None:
-            self.policy.upkeep.update_targets(tau)
+            self.policy.upkeep.update_targets(tau, only_learnt=True)
         return metrics
 
     def _take_step(self, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], Tensor]:

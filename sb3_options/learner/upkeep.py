@@ -95,10 +95,13 @@ class Upkeep:
             average.take_in()
 
     @th.no_grad()
-    def update_targets(self, tau: float) -> None:
-        """Move the targets of the parts that have just learnt ``tau`` of the way. Buffers, such as BatchNorm's, are copied."""
+    def update_targets(self, tau: float, only_learnt: bool = False) -> None:
+        """Move the target networks a fraction ``tau`` of the way. Buffers, such as BatchNorm's, are copied.
+
+        :param only_learnt: Leave out the parts of the policy that the last step did not train.
+        """
         for parameters, pairs in self._followed:
-            if any(parameter.grad is not None for parameter in parameters):
+            if not only_learnt or any(parameter.grad is not None for parameter in parameters):
                 for online, target in pairs:
                     target.lerp_(online, tau)
         for network, copy in self._with_buffers:

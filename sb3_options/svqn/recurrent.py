@@ -200,19 +200,17 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         return samples, not isinstance(self.action_space, spaces.Box) or self._n_updates % _POLICY_DELAY == 0
 
     def _take_step(self, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], Tensor]:
-        if self.policy.belief.echo is not None:
-            # What the data do not keep asking for fades, or the echo's hundreds of inputs would fit their noise.
-            self.policy.belief.echo.recall.weight.data.mul_(
-                1 - min(_ECHO_DECAY * self.policy.optimizer.param_groups[0]["lr"], 1)
-            )
-        if self.core_rate == 1:
-            return super()._take_step(arguments)
+        belief = self.policy.belief
         # Taking back part of the step lowers the rate under any optimiser and schedule, and leaves its saved state as it is.
-        weights = [(weight.data, weight.data.clone()) for weight in self.policy.belief.memory.parameters()]
-        metrics = super()._take_step(arguments)
-        for weight, before in weights:
+        slowed = [(weight.data, weight.data.clone()) for weight in belief.memory.parameters()] if self.core_rate < 1 else []
+        names, values = super()._take_step(arguments)
+        for weight, before in slowed:
             weight.lerp_(before, 1 - self.core_rate)
-        return metrics
+        if belief.echo is not None:
+            # What the data do not keep asking for fades, or the echo's hundreds of inputs would fit their noise.
+            decay = min(_ECHO_DECAY * self.policy.optimizer.param_groups[0]["lr"], 1.0)
+            belief.echo.recall.weight.data.mul_(1 - decay * values.isfinite().all())
+        return names, values
 
     def _perceive(self, samples: SequenceSamples) -> Transitions:
         return perceive_windows(self.policy.encoder, self.policy.belief, samples)

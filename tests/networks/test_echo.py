@@ -18,8 +18,8 @@ from sb3_options.support.spaces import ObservationLayout
 def test_an_earlier_input_can_be_read_off_linearly(delay):
     th.manual_seed(0)
     signs = th.randn(120, 2000, 2).sign()
-    states, wanted = Echo(ObservationLayout(BOX), 1).after(signs), signs[-1 - delay, :, :1]
-    assert (states @ th.linalg.lstsq(states, wanted).solution - wanted).var() < 1e-3
+    states, wanted = Echo(ObservationLayout(BOX), 1).after(signs).double(), signs[-1 - delay, :, :1].double()
+    assert (states @ th.linalg.lstsq(states, wanted, driver="gelsd").solution - wanted).var() < 1e-3
 
 
 def test_a_single_input_turns_and_fades_as_documented():
