@@ -37,10 +37,11 @@ def trace(
     for step in played[:steps]:
         belief = policy.to_tensor(policy.belief_at(step.observation, step.state))
         hidden = model(belief, policy.head.encode(policy.to_tensor(step.next_state[-1]).reshape(1, -1)))
-        features = model.expected_features(hidden)
         if reconstructs:
             later = policy.to_tensor(policy.belief_at(step.next_observation, step.next_state)).view(1, -1)
             features = model.with_latents(hidden, later[:, : policy.latent_dim])
+        else:
+            features = model.expected_features(hidden)
         changes, others, reward = model.read(features, policy.belief.last_changes(belief))
         before, after = (policy.obs_to_tensor(observation)[0] for observation in (step.observation, step.next_observation))
         moved = {key: parts(after)[key].float() - parts(before)[key].float() for key in changes}

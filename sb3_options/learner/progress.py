@@ -52,7 +52,8 @@ class Progress:
         """Count an episode that has ended."""
         self.steps += length
         self.extremes = [min([total_reward, *self.extremes]), max([total_reward, *self.extremes])]
-        for row, power in [(behavior, _RECENT), (-1, _EARLIER)][: 1 + (behavior == Behavior.TASK)]:
+        powers = {behavior: _RECENT, -1: _EARLIER} if behavior == Behavior.TASK else {behavior: _RECENT}
+        for row, power in powers.items():
             weight = length * float(self.steps) ** power
             self.sums[row] += weight * np.array([1, weight, total_reward, total_reward**2])
         if behavior != Behavior.TASK:

@@ -56,11 +56,13 @@ class Upkeep:
         kept = [part for module in policy.modules() if getattr(module, "keeps_unit_rows", False) for part in module.modules()]
         self._unit_rows = [weight for module in kept for weight in getattr(module, "unit_rows", list)()]
         #: For each part of the policy that has target networks: its parameters, and the pairs of an online and a target one.
-        self._followed = [
-            (list(part.parameters()), pairs)
-            for part in policy.children()
-            if (pairs := [pair for nets in self._pairs if nets[0] in set(part.modules()) for pair in _parameter_pairs(*nets)])
-        ]
+        self._followed = []
+        for part in policy.children():
+            inside = set(part.modules())
+            if pairs := [
+                pair for online, target in self._pairs if online in inside for pair in _parameter_pairs(online, target)
+            ]:
+                self._followed.append((list(part.parameters()), pairs))
         in_copies = {module for copy in _copies(policy) for module in copy.modules()}
         self._with_buffers = [pair for pair in self._pairs if list(pair[0].buffers())]
         self._mode_dependent = [

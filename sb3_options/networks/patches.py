@@ -70,10 +70,8 @@ class CombinedPatchExtractor(BaseFeaturesExtractor):
         }
         sizes = [cnn_output_dim if key in images else get_flattened_obs_dim(part) for key, part in observation_space.items()]
         super().__init__(observation_space, int(sum(sizes)))
-        self.keys, self.extractors = (
-            list(observation_space),
-            nn.ModuleList(images.get(key, nn.Flatten()) for key in observation_space),
-        )
+        self.keys = list(observation_space)
+        self.extractors = nn.ModuleList(images.get(key, nn.Flatten()) for key in self.keys)
 
     def forward(self, observations: dict[str, Tensor]) -> Tensor:
         return th.cat([extractor(observations[key]) for key, extractor in zip(self.keys, self.extractors, strict=True)], dim=1)

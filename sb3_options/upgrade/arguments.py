@@ -31,13 +31,13 @@ def added_policy_arguments(policy_class: type, version: int, weight_names: Itera
     if any(".cnn." in name for name in names):
         added["image_encoder"] = "nature"
     if "sb3_options.svqn.recurrent_policy" in modules:
-        added |= {"echo": False, "use_novelty": False} | (
-            {} if any(".changes." in name for name in names) else {"use_changes": False}
-        )
+        added |= {"echo": False, "use_novelty": False}
+        if not any(".changes." in name for name in names):
+            added["use_changes"] = False
     if "sb3_options.vmoc.policies" in modules:
-        added |= {"predict_with_target": False, "use_novelty": False} | (
-            {"task_options": 1} if "chooser.is_active" in names else {}
-        )
+        added |= {"predict_with_target": False, "use_novelty": False}
+        if "chooser.is_active" in names:
+            added["task_options"] = 1
     return added
 
 
