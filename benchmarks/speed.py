@@ -62,14 +62,14 @@ COMPARISONS = {
         },
         40,
     ),
-    # Our default batch is 16 windows of 16 frames.
+    # Our default batch is 8 windows of 16 frames, every 16 steps.
     "pixels": Comparison(
         {
-            "DQN": partial(on_pixels, "stable_baselines3.DQN", batch_size=256),
+            "DQN": partial(on_pixels, "stable_baselines3.DQN", batch_size=128, train_freq=16),
             "SVQN": partial(on_pixels, SVQN),
             "DRQN": partial(on_pixels, "sb3_options.DRQN"),
         },
-        16,
+        128,
         "frames",
     ),
     **{
@@ -91,7 +91,7 @@ COMPARISONS = {
             "SAC": partial(as_sac, "stable_baselines3.SAC", device="cuda"),
             "VMOC": partial(as_sac, VMOC, device="cuda"),
             "VMOC, `compile_update=True`": partial(as_sac, VMOC, device="cuda", compile_update=True),
-            "The same, `record_update=False`": partial(as_sac, VMOC, device="cuda", compile_update=True, record_update=False),
+            "VMOC, `record_update=False`": partial(as_sac, VMOC, device="cuda", record_update=False),
             "VMOC at its defaults": partial(build, VMOC, CHEETAH, device="cuda"),
             "VMOC at its defaults, on the CPU": partial(build, VMOC, CHEETAH),
         },
@@ -100,11 +100,12 @@ COMPARISONS = {
     ),
     "gpu-pixels": Comparison(
         {
-            "DQN": partial(on_pixels, "stable_baselines3.DQN", batch_size=256, device="cuda"),
+            "DQN": partial(on_pixels, "stable_baselines3.DQN", batch_size=128, train_freq=16, device="cuda"),
             "SVQN": partial(on_pixels, SVQN, device="cuda"),
-            "SVQN, `compile_update=True`": partial(on_pixels, SVQN, device="cuda", compile_update=True),
+            "SVQN, `record_update=False`": partial(on_pixels, SVQN, device="cuda", record_update=False),
+            "SVQN, on the CPU": partial(on_pixels, SVQN),
         },
-        100,
+        320,
         "frames",
         on_gpu=True,
     ),

@@ -38,14 +38,16 @@ class _TakeTurns(BaseCallback):
     def _on_training_start(self) -> None:
         if (buffer := getattr(self.model, "replay_buffer", None)) is None:
             return
-        sample = buffer.sample
+        # Replacing our buffers' ``sample`` would make them take it for a user's own way of sampling.
+        method = "sample_to_train" if hasattr(buffer, "sample_to_train") else "sample"
+        sample = getattr(buffer, method)
 
         def counting(*args: Any, **kwargs: Any) -> Any:
             batch = sample(*args, **kwargs)
             self.frames += float(batch.mask.sum()) if hasattr(batch, "mask") else len(batch.rewards)
             return batch
 
-        buffer.sample = counting
+        setattr(buffer, method, counting)
 
     def _on_rollout_start(self) -> None:
         now = self.model.num_timesteps

@@ -36,8 +36,7 @@ class Runner:
         self._acting: Any = _call
         self._updating: Any = _call
         self._stepping: Graphs | None = None
-        # Graphs have not been run on a GPU yet, so only those who ask for compiling get them.
-        if self._record and self._compile_losses and self._policy.device.type == "cuda":
+        if self._record and self._policy.device.type == "cuda":
             self._acting, self._stepping = Graphs(self._policy), Graphs(self._policy, steps_optimizer=True)
         elif self._record and recording_works():
             # It imports private parts of torch, which another version may lack.
@@ -74,7 +73,7 @@ class Runner:
 def accelerate(policy: Trainable, record: bool, compile_losses: bool) -> Runner:
     """A runner for functions of a policy's tensors.
 
-    :param record: Replay the kernels of an earlier call where that gives the same result: on a CPU, or compiled on CUDA.
+    :param record: Replay the kernels of an earlier call where that gives the same result: on CUDA, as a graph.
     :param compile_losses: Run the losses through ``torch.compile``.
     """
     return Runner(policy, record, compile_losses)

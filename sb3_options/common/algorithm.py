@@ -277,9 +277,11 @@ class Algorithm(BaseAlgorithm):
         return self._vec_normalize_env is None or not self._vec_normalize_env.norm_obs
 
     def _record_means(self, metrics: Metrics) -> None:
-        for names, rows in metrics.items():
-            means = rows[0] if len(rows) == 1 else th.stack(rows).mean(0)
-            self._record_training(dict(zip(names, means.tolist(), strict=True)))
+        means = [rows[0] if len(rows) == 1 else th.stack(rows).mean(0) for rows in metrics.values()]
+        # Each copy from a GPU makes the host wait, so there is one.
+        values = iter(th.cat(means).tolist() if means else ())
+        for names in metrics:
+            self._record_training({name: next(values) for name in names})
 
     def _record_training(self, metrics: dict[str, float]) -> None:
         if bad := [f"{name} is {value}" for name, value in metrics.items() if not math.isfinite(value)]:

@@ -421,9 +421,7 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         # A loaded model starts with an empty buffer, and would unlearn what it knows on the first few steps.
         if self._is_learning and not buffer.full and buffer.size() * buffer.n_envs < self.learning_starts:
             return
-        self.policy.set_training_mode(True)
-        self.policy.upkeep.begin_training()
-        self._update_learning_rate(self.policy.optimizer)
+        self._begin_updates()
         metrics: Metrics = defaultdict(list)
         for _ in range(gradient_steps):
             if replay_statistics.is_due(buffer, self._n_updates, self._size_last_seen):
@@ -436,6 +434,12 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         if not self._is_learning:
             self.policy.upkeep.check_averages()
         self._record_means(metrics)
+
+    def _begin_updates(self) -> None:
+        """Set what stays the same until the next rollout."""
+        self.policy.set_training_mode(True)
+        self.policy.upkeep.begin_training()
+        self._update_learning_rate(self.policy.optimizer)
 
     def _updates(self, batch_size: int) -> list[tuple[Any, ...]]:
         """The arguments of :meth:`_losses` for each optimiser step that one gradient step takes."""

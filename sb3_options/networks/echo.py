@@ -37,6 +37,8 @@ class Echo(nn.Module):
     transition: Tensor
     #: What is left of an input after each number of steps, the most first: (modes, lags).
     responses: Tensor
+    #: The share of the reading weights that an update takes away. It is a tensor, so that a CUDA graph follows it.
+    decay: Tensor
 
     def __init__(self, layout: ObservationLayout, n_outputs: int) -> None:
         super().__init__()
@@ -54,6 +56,7 @@ class Echo(nn.Module):
         responses = np.vstack([np.stack([powers.real, powers.imag], 1).reshape(2 * count, -1), fading[:, None] ** lags])
         # Rounding keeps the faded ones out of the denormal range, in which processors are slow.
         self.register_buffer("responses", th.tensor(responses.round(7)).float(), persistent=False)
+        self.register_buffer("decay", th.zeros(()), persistent=False)
         self.state_size = self.mixing.shape[1] * len(responses)
         self.scale, self.recall = Standardize((self.state_size,)), nn.Linear(self.state_size, n_outputs, bias=False)
         nn.init.zeros_(self.recall.weight)

@@ -56,8 +56,8 @@ class SVQN(RecurrentAlgorithm):
     :param exploration_initial_eps: That chance at the start.
     :param exploration_final_eps: That chance at the end.
     :param max_grad_norm: Clip the gradient's norm to this, or ``None``.
-    :param compile_update: Run the losses through ``torch.compile``, and on CUDA replay steps as graphs. It is meant for a GPU.
-    :param record_update: On a CPU, replay acting and the update from a recording, which is faster and changes only rounding.
+    :param compile_update: Run the losses through ``torch.compile``. It is meant for a GPU.
+    :param record_update: Replay acting and the update from a recording or a CUDA graph, which changes only rounding.
     :param use_sde: gSDE is not supported; nor are ``sde_sample_freq`` and ``use_sde_at_warmup``.
     :param stats_window_size: The number of episodes that the logged means cover.
     :param tensorboard_log: The folder for TensorBoard logs, or ``None``.

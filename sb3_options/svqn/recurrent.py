@@ -199,6 +199,11 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         samples = buffer.sample_to_train(batch_size, self._replay_normalizer, self._favours_new_steps)
         return samples, not isinstance(self.action_space, spaces.Box) or self._n_updates % _POLICY_DELAY == 0
 
+    def _begin_updates(self) -> None:
+        super()._begin_updates()
+        if (echo := self.policy.belief.echo) is not None:
+            echo.decay.fill_(min(_ECHO_DECAY * self.policy.optimizer.param_groups[0]["lr"], 1.0))
+
     def _take_step(self, arguments: tuple[Any, ...]) -> tuple[tuple[str, ...], Tensor]:
         belief = self.policy.belief
         # Taking back part of the step lowers the rate under any optimiser and schedule, and leaves its saved state as it is.
@@ -208,8 +213,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
             weight.lerp_(before, 1 - self.core_rate)
         if belief.echo is not None:
             # What the data do not keep asking for fades, or the echo's hundreds of inputs would fit their noise.
-            decay = min(_ECHO_DECAY * self.policy.optimizer.param_groups[0]["lr"], 1.0)
-            belief.echo.recall.weight.data.mul_(1 - decay * values.isfinite().all())
+            belief.echo.recall.weight.data.mul_(1 - belief.echo.decay * values.isfinite().all())
         return names, values
 
     def _perceive(self, samples: SequenceSamples) -> Transitions:

@@ -111,8 +111,8 @@ class VMOC(ReplayAlgorithm):
     :param burn_in: With memory, the steps before a window that only refresh the recurrent state.
     :param prediction_coef: With memory, the weight of predicting the next observation and the reward; ``"auto"`` is SVQN's.
     :param max_grad_norm: Clip the gradient's norm to this, or ``None``.
-    :param compile_update: Run the losses through ``torch.compile``, and on CUDA replay steps as graphs. It is meant for a GPU.
-    :param record_update: On a CPU, replay acting and the update from a recording, which is faster and changes only rounding.
+    :param compile_update: Run the losses through ``torch.compile``. It is meant for a GPU.
+    :param record_update: Replay acting and the update from a recording or a CUDA graph, which changes only rounding.
     :param use_sde: gSDE is not supported; nor are ``sde_sample_freq`` and ``use_sde_at_warmup``.
     :param stats_window_size: The number of episodes that the logged means cover.
     :param tensorboard_log: The folder for TensorBoard logs, or ``None``.
@@ -382,6 +382,14 @@ class VMOC(ReplayAlgorithm):
         if self._skill_training is not None:
             self._skill_training.update_statistics(self.replay_buffer, self._replay_normalizer, steps, weight)
 
+    def _begin_updates(self) -> None:
+        super()._begin_updates()
+        if isinstance(controller := self.policy.controller, OptionController):
+            # A floor under the shares bounds the bonus for an option that has fallen out of use.
+            usage = th.from_numpy(0.99 * self._option_usage[: self.n_options] + 0.01 / self.n_options).float()
+            controller.usage.copy_(send(usage, self.device))
+            controller.switch_rate.fill_(self._switch_rate)
+
     def _updates(self, batch_size: int) -> list[tuple[Any, ...]]:
         updates, training = [] if self._ignores_rewards else super()._updates(batch_size), self._skill_training
         running = self._episodes.share_of(*_WITH_SKILLS)
@@ -392,14 +400,8 @@ class VMOC(ReplayAlgorithm):
         return updates
 
     def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
-        controller, with_delayed = self.policy.controller, self._n_updates % self._delay() == 0
-        with_recent = False
-        if isinstance(controller, OptionController) and with_delayed:
-            # A floor under the shares bounds the bonus for an option that has fallen out of use.
-            usage = th.from_numpy(0.99 * self._option_usage[: self.n_options] + 0.01 / self.n_options).float()
-            controller.usage.copy_(send(usage, self.device))
-            controller.switch_rate.fill_(self._switch_rate)
-            with_recent = self.mi_form == "information" and self.mi_coef != 0 and self.n_options > 1
+        with_delayed = self._n_updates % self._delay() == 0
+        with_recent = with_delayed and self.mi_form == "information" and self.mi_coef != 0 and self.policy.task_options > 1
         if self.policy.belief is not None:
             batch_size = math.ceil(batch_size / self._window_length())
         samples = self.replay_buffer.sample_to_train(batch_size, self._replay_normalizer, self._favours_new_steps, with_recent)

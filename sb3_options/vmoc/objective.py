@@ -74,7 +74,7 @@ class OptionObjective(Objective):
     def __call__(self, batch: Transitions) -> Loss:
         controller = self.controller
         in_rewards = self.coefficients()
-        coefficients = Coefficients(*(th.stack(in_rewards) / controller.value_unit()).unbind())
+        coefficients = Coefficients(*(th.stack(list(in_rewards)) / controller.value_unit()).unbind())
         # The option policy is trained at the states and at the next states.
         option_log_probs = log_softmax(controller.option_logits(th.cat([batch.actor_features, batch.next_actor_features])))
         assert batch.previous_options is not None

@@ -29,11 +29,10 @@ from helpers import (
 )
 from sb3_options import ADRQN, DRQN, SVQN, VMOC, RecurrentSAC
 from sb3_options.accelerate import graphs
-from sb3_options.accelerate.compilation import CompiledLosses
 
 pytestmark = [
     pytest.mark.skipif(not th.cuda.is_available(), reason="needs a CUDA GPU"),
-    pytest.mark.filterwarnings("error:compile_update"),
+    pytest.mark.filterwarnings("error:compile_update", "error:A CUDA graph"),
 ]
 
 
@@ -71,12 +70,6 @@ def exact_arithmetic():
         yield
 
 
-@pytest.fixture
-def no_compiler(monkeypatch):
-    """``compile_update`` then brings the graphs alone, and a test need not wait for the compiler."""
-    monkeypatch.setattr(CompiledLosses, "differentiate", lambda *arguments, as_graphs: None)
-
-
 def prepared(make, device="cuda", **settings):
     """A model with the same weights on any device, whose Adam does not blow up rounding errors."""
     model = make(device="cpu", train_freq=1, **settings)
@@ -100,16 +93,16 @@ def test_a_gpu_learns_what_a_cpu_does_from_the_same_random_numbers(name, monkeyp
     monkeypatch.setattr(th, "rand", lambda *size, device="cpu": rand(*size).to(device))
     monkeypatch.setattr(th, "rand_like", lambda like: rand(like.shape).to(like.device))
     monkeypatch.setattr(th, "randn_like", lambda like: randn(like.shape).to(like.device))
-    assert_alike(*(go_on(prepared(MODELS[name], device), 26) for device in ("cpu", "cuda")))
+    assert_alike(*(go_on(prepared(MODELS[name], device, record_update=False), 26) for device in ("cpu", "cuda")))
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_graphs_learn_what_plain_calls_do(name, monkeypatch, no_compiler):
+def test_graphs_learn_what_plain_calls_do(name, monkeypatch):
     monkeypatch.setattr(graphs, "_LIFETIME", 8)
     replays = []
     replay = th.cuda.CUDAGraph.replay
     monkeypatch.setattr(th.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
-    captured, plain = (go_on(prepared(MODELS[name], compile_update=flag), 80) for flag in (True, False))
+    captured, plain = (go_on(prepared(MODELS[name], record_update=flag), 80) for flag in (True, False))
     # Acting alone cannot reach this number.
     assert len(replays) > 60 and captured._runner._stepping.enabled
     assert_alike(captured, plain)
@@ -130,17 +123,17 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_change_to_the_model_takes_effect_at_once(change, no_compiler):
+def test_a_change_to_the_model_takes_effect_at_once(change):
     models = []
     for flag in (True, False):
-        models.append(go_on(prepared(MODELS["skills"], compile_update=flag), 40))
+        models.append(go_on(prepared(MODELS["skills"], record_update=flag), 40))
         assert not flag or models[0]._runner._stepping.is_replaying
         CHANGES[change](models[-1])
         go_on(models[-1], 16)
     assert_alike(*models)
 
 
-def test_a_users_code_runs_at_every_step(no_compiler):
+def test_a_users_code_runs_at_every_step():
     calls = []
 
     class Counting(VMOC):
@@ -148,24 +141,24 @@ def test_a_users_code_runs_at_every_step(no_compiler):
             calls.append(self._n_updates)
             return super()._losses(*arguments)
 
-    small(Counting, Counter(), device="cuda", train_freq=1, compile_update=True).learn(50)
+    small(Counting, Counter(), n_options=1, device="cuda", train_freq=1).learn(50)
     assert calls == list(range(30))
 
 
 @pytest.mark.parametrize("optimizer", [th.optim.RMSprop, th.optim.SGD])
-def test_other_optimisers_train_without_a_graph(optimizer, no_compiler):
+def test_other_optimisers_train_without_a_graph(optimizer):
     make = on_box(with_skills, policy_kwargs={"optimizer_class": optimizer})
-    assert_alike(*(go_on(prepared(make, compile_update=flag), 40) for flag in (True, False)))
+    assert_alike(*(go_on(prepared(make, record_update=flag), 40) for flag in (True, False)))
 
 
-def test_models_can_learn_in_threads(no_compiler):
-    models = [MODELS[name](device="cuda", train_freq=1, compile_update=True) for name in ("skills", "svqn")]
+def test_models_can_learn_in_threads():
+    models = [MODELS[name](device="cuda", train_freq=1) for name in ("skills", "svqn")]
     with ThreadPoolExecutor() as pool:
         assert [model._n_updates for model in pool.map(partial(go_on, steps=60), models)] == [40, 40]
 
 
-def test_a_bad_number_does_not_reach_the_weights_through_a_graph(no_compiler):
-    model = go_on(prepared(MODELS["drqn"], compile_update=True), 40)
+def test_a_bad_number_does_not_reach_the_weights_through_a_graph():
+    model = go_on(prepared(MODELS["drqn"]), 40)
     before = [weight.clone() for weight in model.policy.network_parameters]
     model.replay_buffer.rewards[:] = float("inf")
     with pytest.raises(ValueError, match="diverged"):
@@ -175,13 +168,20 @@ def test_a_bad_number_does_not_reach_the_weights_through_a_graph(no_compiler):
 
 @pytest.mark.parametrize("name", ["skills", "sparse", "svqn", "images", "masked windows"])
 @pytest.mark.parametrize("with_graphs", [True, False])
-def test_a_gradient_step_makes_one_copy_and_the_host_waits_only_for_the_metrics(name, with_graphs, no_compiler):
-    model = go_on(prepared(MODELS[name], compile_update=with_graphs), 80)
+def test_an_optimiser_step_makes_one_copy_and_the_host_waits_only_for_the_metrics(name, with_graphs, monkeypatch):
+    model = go_on(prepared(MODELS[name], record_update=with_graphs), 80)
+    steps, repeat = [], model._runner.repeat
+    monkeypatch.setattr(model._runner, "repeat", lambda *arguments: steps.append(1) or repeat(*arguments))
+    # Outside of learn, train also looks whether anything else has changed the weights.
+    model._is_learning = True
+    model.train(12)
+    steps.clear()
     with th.profiler.profile() as profile:
         model.train(8)
     events = [event.name for event in profile.events()]
-    assert sum(name.startswith("Memcpy HtoD") for name in events) == 8
-    assert events.count("cudaStreamSynchronize") == sum(name.startswith("Memcpy DtoH") for name in events) <= 4
+    # VMOC also sends its options' shares, once.
+    assert sum(name.startswith("Memcpy HtoD") for name in events) == len(steps) + isinstance(model, VMOC) >= 8
+    assert events.count("cudaStreamSynchronize") == sum(name.startswith("Memcpy DtoH") for name in events) == 1
 
 
 @pytest.mark.parametrize("record", [True, False])
@@ -191,7 +191,7 @@ def test_compiled_losses_are_replayed_and_learn_what_plain_ones_do(name, record)
     with th._inductor.config.patch(fallback_random=True):
         compiled = go_on(prepared(MODELS[name], compile_update=True, record_update=record), 40)
     assert compiled._runner._stepping.is_replaying if record else not th._dynamo.utils.counters["inductor"]["cudagraph_skips"]
-    assert_alike(compiled, go_on(prepared(MODELS[name]), 40), 1e-3)
+    assert_alike(compiled, go_on(prepared(MODELS[name], record_update=False), 40), 1e-3)
 
 
 @pytest.mark.parametrize("algorithm", ON_POLICY)
@@ -204,8 +204,8 @@ def test_on_policy_algorithms_learn_on_a_gpu(algorithm):
 
 @pytest.mark.parametrize("name", AGENTS)
 @pytest.mark.parametrize("with_graphs", [True, False])
-def test_a_gpu_run_is_saved_and_resumed(name, with_graphs, tmp_path, no_compiler):
-    make = partial(MODELS[name], device="cuda", compile_update=with_graphs)
+def test_a_gpu_run_is_saved_and_resumed(name, with_graphs, tmp_path):
+    make = partial(MODELS[name], device="cuda", record_update=with_graphs)
     assert round_trip(make().learn(80), make, tmp_path).device.type == "cuda"
 
 
