@@ -186,10 +186,15 @@ def test_an_optimiser_step_makes_one_copy_and_the_host_waits_only_for_the_metric
 
 @pytest.mark.parametrize("record", [True, False])
 @pytest.mark.parametrize("name", ["skills", "drqn"])
-def test_compiled_losses_are_replayed_and_learn_what_plain_ones_do(name, record):
+def test_compiled_losses_are_replayed_and_learn_what_plain_ones_do(name, record, monkeypatch):
+    def spread(like):
+        return (th.arange(1, like.numel() + 1, device=like.device) * 37 % 101 + 0.5).view(like.shape) / 101
+
+    # The compiler reorders draws and drops unused ones, so both models get noise that depends on the shape alone.
+    monkeypatch.setattr(th, "rand_like", spread)
+    monkeypatch.setattr(th, "randn_like", lambda like: 3 * spread(like) - 1.5)
     th._dynamo.utils.counters.clear()
-    with th._inductor.config.patch(fallback_random=True):
-        compiled = go_on(prepared(MODELS[name], compile_update=True, record_update=record), 40)
+    compiled = go_on(prepared(MODELS[name], compile_update=True, record_update=record), 40)
     assert compiled._runner._stepping.is_replaying if record else not th._dynamo.utils.counters["inductor"]["cudagraph_skips"]
     assert_alike(compiled, go_on(prepared(MODELS[name], record_update=False), 40), 1e-3)
 
