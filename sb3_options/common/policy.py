@@ -67,7 +67,7 @@ class StatefulPolicy(BasePolicy):
     :param predict_with_target: ``predict`` acts on an average of the recent weights. With ``False``, actions that are drawn
         come from the latest weights, as in training.
     :param layer_norm: Use LayerNorm in the first hidden layer of scalar critics.
-    :param n_critics: The number of twins in each critic.
+    :param n_critics: The number of twins in each critic. A Q-network that acts by itself has one by default.
     :param optimizer_class: Adam and AdamW run fused.
     :param optimizer_kwargs: Passed to the optimiser.
     :param use_novelty: Add an explorer, which is paid for novelty. It runs some training episodes while the return stalls.

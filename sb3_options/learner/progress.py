@@ -44,14 +44,16 @@ class Progress:
     extremes: list[float] = field(default_factory=list)
     #: For each behaviour's recent episodes, and last for the task's earlier ones: the sums of w, w², w R and w R².
     sums: np.ndarray = field(default_factory=lambda: np.zeros((len(Behavior) + 1, 4)))
-    #: The exploring episodes that are owed, and for each behaviour the updates.
-    episodes_owed: float = 0.0
+    #: The episodes and the updates that each behaviour is owed.
+    episodes_owed: np.ndarray = field(default_factory=lambda: np.zeros(len(Behavior)))
     updates_owed: np.ndarray = field(default_factory=lambda: np.zeros(len(Behavior)))
 
-    def add(self, behavior: Behavior, total_reward: float, length: int) -> None:
-        """Count an episode that has ended."""
+    def add(self, behavior: Behavior, total_reward: float, length: int, is_warm_up: bool = False) -> None:
+        """Count an episode that has ended. Giving up random actions is no progress, so the warm-up only widens the range."""
         self.steps += length
         self.extremes = [min([total_reward, *self.extremes]), max([total_reward, *self.extremes])]
+        if is_warm_up:
+            return
         powers = {behavior: _RECENT, -1: _EARLIER} if behavior == Behavior.TASK else {behavior: _RECENT}
         for row, power in powers.items():
             weight = length * float(self.steps) ** power
@@ -89,13 +91,17 @@ class Progress:
         return max(_LEAST, _MOST * stalled, _MOST / (1 + self.steps / _FIRST_STEPS))
 
     def next_behavior(self, ways: dict[Behavior, float]) -> Behavior:
-        """What is to run the next episode, given each way of exploring and its weight."""
-        self.episodes_owed += self.share() * bool(ways)
-        if self.episodes_owed < 0.5:
+        """What is to run the next episode, given each way of exploring and its weight.
+
+        They take turns. By chance, a task with few, long episodes could go without one of them.
+        """
+        for way, weight in ways.items():
+            self.episodes_owed[way] += self.share() * weight / sum(ways.values())
+        if self.episodes_owed[list(ways)].sum() < 0.5:
             return Behavior.TASK
-        self.episodes_owed -= 1
-        weights = np.array(list(ways.values()))
-        return list(ways)[np.random.choice(len(ways), p=weights / weights.sum())]
+        chosen = max(ways, key=lambda way: self.episodes_owed[way])
+        self.episodes_owed[chosen] -= 1
+        return chosen
 
     def update_is_due(self, behavior: Behavior, share_of_envs: float) -> bool:
         """Whether the networks of a way of exploring are to learn now, given how many envs it runs. They learn as they run."""

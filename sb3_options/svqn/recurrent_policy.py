@@ -13,7 +13,6 @@ from sb3_options.networks.beliefs import Belief
 from sb3_options.networks.changes import Changes
 from sb3_options.networks.controllers import ActorCritic, QController, SoftController
 from sb3_options.networks.echo import Echo, echoed_keys
-from sb3_options.networks.heads import DiscreteHead
 from sb3_options.support import checks
 
 
@@ -64,11 +63,16 @@ class RecurrentPolicy(StatefulPolicy):
         for name in ("echo", "use_changes"):
             if getattr(self, name) is True and self.rnn_type is None:
                 raise ValueError(f"{name}=True remembers observations, but rnn_type=None means no memory. Change one of them.")
+        # A Q-network is its own policy, so it cannot be shown more than the policy.
+        self._acts_on_values = not isinstance(action_space, spaces.Box) and not kwargs.get("privileged_keys")
+        # The lower of two values would cost more at every step than actions differ by.
+        kwargs.setdefault("n_critics", 1 if self._acts_on_values else 2)
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     def _build_parts(self) -> None:
-        (net_arch, hidden_size), width = self._given_sizes, 128 if self.reads_patches else 64
-        sizes = categorical.ARCHITECTURE if self.critic_type == "categorical" else {"pi": [width] * 2, "qf": [width] * 2}
+        net_arch, hidden_size = self._given_sizes
+        width, after_belief = (128, [256]) if self.reads_patches else (64, [64, 64])
+        sizes = categorical.ARCHITECTURE if self.critic_type == "categorical" else dict.fromkeys(("pi", "qf"), after_belief)
         self.net_arch = checks.architecture(net_arch, sizes)
         self.hidden_size = checks.width("hidden_size", width if hidden_size == "auto" else hidden_size)
         if self.use_changes == "auto":
@@ -76,10 +80,9 @@ class RecurrentPolicy(StatefulPolicy):
         if self.echo == "auto":
             self.echo = bool(self.rnn_type and echoed_keys(self.acting_layout))
         self.belief = self._make_belief()
-        # A Q-network is its own policy, so it cannot be shown more than the policy.
-        acts_on_values = isinstance(self.head, DiscreteHead) and not self.privileged_keys
         layers = self._layers()._replace(categorical=self.critic_type == "categorical")
-        self.controller = (QController if acts_on_values else ActorCritic)(self.belief.size, self.head, layers, self.ent_coef)
+        controller_class = QController if self._acts_on_values else ActorCritic
+        self.controller = controller_class(self.belief.size, self.head, layers, self.ent_coef)
 
     def _shows_features(self) -> bool:
         """An image encoder learns sooner if the values' gradient need not pass through the core."""

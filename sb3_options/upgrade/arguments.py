@@ -1,7 +1,6 @@
 """What an older model or policy does not say, and must be given in order to be built as it was."""
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from sb3_options.support.normalizers import were_normalized
@@ -19,7 +18,7 @@ def added_settings(algorithm_name: str, version: int) -> dict[str, Any]:
     return dict(_ADDED_SETTINGS.get(algorithm_name, {})) if version == 1 else {}
 
 
-def added_policy_arguments(policy_class: type, version: int, weight_names: Iterable[str]) -> dict[str, Any]:
+def added_policy_arguments(policy_class: type, version: int, weights: dict[str, Any]) -> dict[str, Any]:
     """They give way to what was stored."""
     modules = [base.__module__ for base in policy_class.__mro__]
     added = {
@@ -27,11 +26,13 @@ def added_policy_arguments(policy_class: type, version: int, weight_names: Itera
     }
     if version > 2:
         return added
-    names = list(weight_names)
+    names = list(weights)
     if any(".cnn." in name for name in names):
         added["image_encoder"] = "nature"
     if "sb3_options.svqn.recurrent_policy" in modules:
         added |= {"echo": False, "use_novelty": False}
+        if len(weights.get("controller.critic.output.bias", weights.get("critic.output.bias", ()))) == 2:
+            added["n_critics"] = 2
         if not any(".changes." in name for name in names):
             added["use_changes"] = False
     if "sb3_options.vmoc.policies" in modules:
