@@ -395,7 +395,7 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         return state
 
     def _count_episode(self, behavior: Behavior, total_reward: float, length: int) -> None:
-        is_warm_up = behavior == Behavior.TASK and self.num_timesteps - length * self.n_envs / 2 < self.learning_starts
+        is_warm_up = behavior == Behavior.TASK and self._progress.steps + length / 2 < self.learning_starts
         self._progress.add(behavior, total_reward, length, is_warm_up)
 
     def dump_logs(self) -> None:
