@@ -9,11 +9,12 @@ import importlib
 import importlib.util
 from functools import partial
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import torch as th
 
-import sb3_options  # noqa: F401
+from sb3_options.learner.progress import Behavior
 from turns import take_turns
 
 LEARNING_STARTS = 1000
@@ -23,6 +24,27 @@ def build(algorithm: str, env: str, policy: str = "MlpPolicy", device: str = "cp
     package, name = algorithm.split(".")
     warm_up = {} if name in ("PPO", "DAC") else {"learning_starts": LEARNING_STARTS}
     return getattr(importlib.import_module(package), name)(policy, env, seed=0, device=device, **warm_up, **arguments)
+
+
+def behaving(behavior: Behavior, *args: Any, **kwargs: Any) -> Any:
+    """A model whose episodes are all of one kind. A run's speed lies between those of the kinds."""
+    model = build(*args, **kwargs)
+    model._progress.next_behavior = lambda ways: behavior
+    return model
+
+
+#: For each group of speed-ups, a function or a class of ours and what takes its place.
+PLAIN: dict[str, tuple[str, Any]] = {
+    "recording": ("accelerate.runner.recording_works", lambda: False),
+    "NumPy on small tensors": ("accelerate.recording.tape.with_numpy", lambda *call: None),
+    "shared memory": ("accelerate.recording.tape.relocate", lambda calls, outputs: (calls, outputs)),
+    "GRU's own gradient": ("networks.cores.unroll_gru", lambda gru, inputs, state: gru(inputs, state[None].contiguous())[0]),
+}
+
+
+def without(part: str, algorithm: str, env: str) -> Any:
+    patch(f"sb3_options.{PLAIN[part][0]}", PLAIN[part][1]).start()
+    return behaving(Behavior.TASK, algorithm, env)
 
 
 def with_full_buffer(algorithm: str, env: str, size: int) -> Any:
@@ -47,17 +69,19 @@ class Comparison(NamedTuple):
 
 
 VMOC, SVQN, CHEETAH, CARTPOLE = "sb3_options.VMOC", "sb3_options.SVQN", "HalfCheetah-v5", "CartPole-v1"
-AS_IN_THE_PAPER = {"critic_type": "scalar", "option_type": "territories"}
-as_sac = partial(build, env=CHEETAH, batch_size=256, policy_kwargs={"net_arch": [256, 256]})
+SAC_SIZES: dict[str, Any] = {"batch_size": 256, "policy_kwargs": {"net_arch": [256, 256]}}
+on_task = partial(behaving, Behavior.TASK)
+as_sac = partial(build, env=CHEETAH, **SAC_SIZES)
 on_pixels = partial(build, env="FlickeringPong-v0", policy="CnnPolicy", buffer_size=10_000)
 COMPARISONS = {
     "sac": Comparison(
         {
             "SAC": partial(as_sac, "stable_baselines3.SAC"),
-            "VMOC": partial(as_sac, VMOC),
-            "VMOC, scalar critic and territories": partial(as_sac, VMOC, policy_kwargs=AS_IN_THE_PAPER),
-            "VMOC at its defaults": partial(build, VMOC, CHEETAH),
-            "TQC": partial(as_sac, "sb3_contrib.TQC"),
+            "VMOC": partial(on_task, VMOC, CHEETAH),
+            "VMOC while skills run": partial(behaving, Behavior.RANDOM_SKILLS, VMOC, CHEETAH),
+            "VMOC while the explorer runs": partial(behaving, Behavior.NOVELTY, VMOC, CHEETAH),
+            "VMOC with one option": partial(on_task, VMOC, CHEETAH, n_options=1),
+            "VMOC at SAC's sizes": partial(on_task, VMOC, CHEETAH, **SAC_SIZES),
             **({"SBX's SAC": partial(as_sac, "sbx.SAC")} if importlib.util.find_spec("sbx") else {}),
         },
         40,
@@ -82,9 +106,13 @@ COMPARISONS = {
     "ppo": Comparison(
         {"PPO": partial(build, "stable_baselines3.PPO", CHEETAH), "DAC": partial(build, "sb3_options.DAC", CHEETAH)}, 2048
     ),
-    # With no reward in sight, every update is the skills'.
     "options": Comparison({f"{n} options": partial(build, VMOC, "SparseHalfCheetah-v0", n_options=n) for n in (32, 320)}, 40),
-    "dense": Comparison({f"{n} option(s)": partial(build, VMOC, CHEETAH, n_options=n) for n in (1, 4)}, 40),
+    **{
+        f"{name}-parts": Comparison(
+            {"Whole": partial(on_task, *case)} | {f"Without {part}": partial(without, part, *case) for part in PLAIN}, steps
+        )
+        for name, *case, steps in (("vmoc", VMOC, CHEETAH, 30), ("svqn", SVQN, CARTPOLE, 80))
+    },
     "length": Comparison({f"{n} steps": partial(build, SVQN, "Pendulum-v1", sequence_length=n) for n in (16, 160)}, 40),
     "gpu": Comparison(
         {
@@ -122,7 +150,7 @@ def main() -> None:
     possible = [name for name, comparison in COMPARISONS.items() if th.cuda.is_available() or not comparison.on_gpu]
     if impossible := set(args.comparisons) - set(possible):
         parser.error(f"{sorted(impossible)} need a CUDA GPU, and torch finds none")
-    print("| Comparison | Model | A second | Median ratio to the first | Quartiles | In products |\n|---|---|---|---|---|---|")
+    print("| Comparison | Model | A second | Median ratio to the first | Quartiles |\n|---|---|---|---|---|")
     for name in args.comparisons or possible:
         builders, steps, unit, on_gpu = COMPARISONS[name]
         timings = take_turns(builders, LEARNING_STARTS + 3 * steps, steps, args.rounds, on_gpu)
@@ -130,8 +158,9 @@ def main() -> None:
         for model, timing in timings.items():
             rates = getattr(timing, unit)
             low, ratio, high = np.percentile(rates / peer, [25, 50, 75])
-            share = f"{timing.product_share:.0%}" if timing.product_share else "not measured"
-            print(f"| `{name}` | {model} | {np.median(rates):,.0f} {unit} | {ratio:.2f} | {low:.2f} to {high:.2f} | {share} |")
+            print(
+                f"| `{name}` | {model} | {np.median(rates):,.0f} {unit} | {ratio:.2f} | {low:.2f} to {high:.2f} |", flush=True
+            )
 
 
 if __name__ == "__main__":

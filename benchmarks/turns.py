@@ -14,25 +14,20 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 
-_PRODUCTS = ("mm", "bmm", "addmm", "addmm_", "baddbmm", "mkldnn_convolution", "convolution_backward", "_slow_conv2d_forward")
-
 
 class Timing(NamedTuple):
     #: For each turn, the env steps a second, and the frames a second that got a TD loss.
     steps: np.ndarray
     frames: np.ndarray
-    #: The share of the time in torch's matrix products and convolutions; 0 where that is not known.
-    product_share: float
 
 
 class _TakeTurns(BaseCallback):
     """Holds ``learn`` at the start of a rollout, and lets it go on for as many steps as the other end of a pipe says."""
 
-    def __init__(self, pipe: Connection) -> None:
+    def __init__(self, pipe: Connection, clock: Callable[[], float]) -> None:
         super().__init__()
-        self.pipe = pipe
+        self.pipe, self.clock = pipe, clock
         self.frames = 0.0
-        self.profiler: Any = None
         self.turn: tuple[int, int, float] | None = None
 
     def _on_training_start(self) -> None:
@@ -55,17 +50,9 @@ class _TakeTurns(BaseCallback):
             first, steps, started = self.turn
             if now < first + steps:
                 return
-            seconds = time.perf_counter() - started
-            if self.profiler is not None:
-                self.profiler.stop()
-                events = self.profiler.key_averages()
-                seconds = sum(event.self_cpu_time_total for event in events if event.key[6:] in _PRODUCTS) / 1e6
-            self.pipe.send((now - first, self.frames, seconds))
-        steps, profile = self.pipe.recv()
-        self.profiler = th.profiler.profile() if profile else None
-        if profile:
-            self.profiler.start()
-        self.frames, self.turn = 0.0, (now, steps, time.perf_counter())
+            self.pipe.send((now - first, self.frames, self.clock() - started))
+        steps = self.pipe.recv()
+        self.frames, self.turn = 0.0, (now, steps, self.clock())
 
     def _on_step(self) -> bool:
         return True
@@ -77,7 +64,8 @@ def _work(build: Callable[[], Any], pipe: Connection, on_gpu: bool) -> None:
     if hasattr(os, "sched_setaffinity") and not on_gpu:
         # This also holds JAX, which has no setting for it, to one thread's worth.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    build().learn(10_000_000, _TakeTurns(pipe))
+    # Processor time leaves out whatever else the machine is doing, but also the wait for a GPU.
+    build().learn(10_000_000, _TakeTurns(pipe, time.perf_counter if on_gpu else time.process_time))
 
 
 def take_turns(
@@ -91,24 +79,20 @@ def take_turns(
         workers[-1].start()
         other_end.close()
 
-    def one_round(length: int, profile: bool = False) -> np.ndarray:
+    def one_round(length: int) -> np.ndarray:
         results = []
         for pipe in pipes.values():
-            pipe.send((length, profile))
+            pipe.send(length)
             results.append(pipe.recv())
         return np.array(results).T
 
     try:
         for pipe in pipes.values():
-            pipe.send((warm_up, False))
+            pipe.send(warm_up)
         for pipe in pipes.values():
             pipe.recv()
         done, frames, seconds = np.stack([one_round(steps) for _ in range(rounds)], axis=-1)
-        shares = np.zeros(len(pipes))
-        if not on_gpu:
-            profiled, _, in_products = one_round(max(steps // 8, 4), profile=True)
-            shares = in_products / profiled / (seconds.sum(1) / done.sum(1))
     finally:
         for worker in workers:
             worker.kill()
-    return dict(zip(builders, map(Timing, done / seconds, frames / seconds, shares), strict=True))
+    return dict(zip(builders, map(Timing, done / seconds, frames / seconds), strict=True))

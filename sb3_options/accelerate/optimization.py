@@ -3,11 +3,9 @@
 import math
 from typing import Any
 
-import numpy as np
 import torch as th
 
 from sb3_options.accelerate.gradients import Gradients, Trainable, optimized_parameters
-from sb3_options.accelerate.versions import torch_is_tested
 
 #: The steps between two calls of :func:`_clear_tiny_moments`. In as many, a momentum of 0.9 leaves about 1/40,000.
 _CLEAR_EVERY = 100
@@ -23,8 +21,6 @@ class GuardedOptimizer:
 
     def __init__(self, policy: Trainable) -> None:
         self._policy = policy
-        self._tested = torch_is_tested()
-        self._adam: _DirectAdam | None = None
         self._steps = 0
         self._rates: dict[int, th.Tensor] = {}
 
@@ -40,7 +36,7 @@ class GuardedOptimizer:
                 for gradient in gradients.values:
                     if gradient is not None:
                         gradient.div_(excess)
-            self._step_on_host(optimizer, gradients)
+            optimizer.step()
             self._steps += 1
             if self._steps % _CLEAR_EVERY == 0:
                 _clear_tiny_moments(optimizer)
@@ -64,12 +60,6 @@ class GuardedOptimizer:
         finally:
             optimizer.param_groups = groups
             del optimizer.found_inf, optimizer.grad_scale
-
-    def _step_on_host(self, optimizer: th.optim.Optimizer, gradients: Gradients) -> None:
-        direct = self._tested and gradients.norm.is_cpu and _is_plain_adam(optimizer)
-        if not (direct and self._adam is not None and self._adam.step(optimizer)):
-            optimizer.step()
-            self._adam = _DirectAdam(optimizer) if direct else None
 
 
 def _clear_tiny_moments(optimizer: th.optim.Optimizer) -> None:
@@ -104,41 +94,3 @@ def optimizer_outline(optimizer: th.optim.Optimizer) -> tuple[Any, ...]:
     # Loading or clearing the state replaces all its tensors, and a tensor is hashed by its identity.
     first = next((state.get("exp_avg") for state in optimizer.state.values()), None)
     return first, can_be_captured(optimizer), *settings
-
-
-def _is_plain_adam(optimizer: th.optim.Optimizer) -> bool:
-    groups = optimizer.param_groups
-    return can_be_captured(optimizer) and not any(group["amsgrad"] or group["weight_decay"] for group in groups)
-
-
-class _DirectAdam:
-    """Calls a fused Adam's kernel directly. Adam's own ``step`` spends twice as long in Python as in that kernel."""
-
-    def __init__(self, optimizer: th.optim.Optimizer) -> None:
-        self._states = list(optimizer.state.values())
-        # All step counts become views of one array, so that one addition advances them.
-        self._counts = np.array([float(state["step"]) for state in self._states], np.float32)
-        self._entries = {}
-        for index, (parameter, state) in enumerate(optimizer.state.items()):
-            state["step"] = th.from_numpy(self._counts[index, ...])
-            self._entries[id(parameter)] = (index, parameter, state["exp_avg"], state["exp_avg_sq"], state["step"])
-
-    def step(self, optimizer: th.optim.Optimizer) -> bool:
-        """Step and return true, unless the optimiser's state has been replaced or lacks a parameter that has a gradient."""
-        if not self._states or next(iter(optimizer.state.values()), None) is not self._states[0]:
-            return False
-        groups: list[Any] = [
-            [self._entries.get(id(parameter)) for parameter in group["params"] if parameter.grad is not None]
-            for group in optimizer.param_groups
-        ]
-        if any(None in entries for entries in groups):
-            return False
-        with th.no_grad():
-            for group, entries in zip(optimizer.param_groups, groups, strict=True):
-                if entries:
-                    indices, parameters, means, squares, counts = zip(*entries, strict=True)
-                    self._counts[list(indices)] += 1
-                    gradients, (beta1, beta2) = [parameter.grad for parameter in parameters], group["betas"]
-                    settings = {key: group[key] for key in ("lr", "eps", "weight_decay", "amsgrad", "maximize")}
-                    th._fused_adam_(parameters, gradients, means, squares, [], counts, beta1=beta1, beta2=beta2, **settings)
-        return True

@@ -11,10 +11,6 @@ from sb3_options.networks.gru import unroll_gru
 _TESTED = {"2.13"}
 
 
-def torch_is_tested() -> bool:
-    return ".".join(th.__version__.split(".")[:2]) in _TESTED
-
-
 def _compare_with_plain_gradients() -> None:
     """Raise unless a recording gives what the plain function does, on a small network with an update's kinds of kernel."""
     from sb3_options.accelerate.recording import Replayer
@@ -41,7 +37,7 @@ def _compare_with_plain_gradients() -> None:
 @functools.cache
 def recording_works() -> bool:
     """It does on a tested torch, and on any other that passes a check. If not, this warns once."""
-    if torch_is_tested():
+    if ".".join(th.__version__.split(".")[:2]) in _TESTED:
         return True
     try:
         with th.random.fork_rng(devices=[]), th.enable_grad():

@@ -24,12 +24,12 @@ from sb3_options.common import settings
 from sb3_options.common.algorithm import Algorithm, Metrics
 from sb3_options.common.demonstrating import file_episodes
 from sb3_options.common.env_output import check_observation, check_rewards, own_copy
-from sb3_options.common.policy import State
 from sb3_options.learner import replay_statistics
 from sb3_options.learner.assembly import FIRST_RATE, automatic_rate, learn_from
+from sb3_options.learner.episodes import OpenEpisodes
 from sb3_options.learner.exploration import Exploration
 from sb3_options.learner.objective import Objective, Transitions
-from sb3_options.learner.progress import Behavior, OpenEpisodes, Progress
+from sb3_options.learner.progress import Behavior, Progress
 from sb3_options.replay import hindsight
 from sb3_options.replay.demonstrations import read_episodes
 from sb3_options.replay.files import load_buffer, save_buffer
@@ -119,9 +119,9 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
 
     def _build_model(self) -> None:
         super()._build_model()
-        self._episodes = OpenEpisodes(self.n_envs)
         if not hasattr(self, "_progress"):
             self._progress = Progress(steps=self.num_timesteps)
+        self._episodes = self._open_episodes()
         if self.replay_buffer is None:
             self.replay_buffer = self._make_buffer(self.buffer_size, self.n_envs)
         vars(self.replay_buffer).update({name: self._buffer_arguments()[name] for name in ("gamma", "n_steps")})
@@ -301,7 +301,10 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
     def _forget_episodes(self) -> None:
         super()._forget_episodes()
         self.replay_buffer.cut_episodes()
-        self._episodes = OpenEpisodes(self.n_envs)
+        self._episodes = self._open_episodes()
+
+    def _open_episodes(self) -> OpenEpisodes:
+        return OpenEpisodes(self.n_envs, self._progress, self.policy.explorer is not None)
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -314,11 +317,10 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         # One that has learnt goes on acting, or the first updates would see only random steps.
         warming_up = self.num_timesteps < learning_starts and self._n_updates == 0
         self._last_obs = own_copy(self._last_obs)
-        for env in self._episodes.starting():
-            self._episodes.behaviors[env] = self._next_behavior(warming_up)
+        self._episodes.begin(warming_up)
         with th.no_grad():
             observation, before = policy.obs_to_tensor(self._last_obs)[0], tuple(map(policy.to_tensor, self._last_state))
-            chosen, state = self._runner.act(policy.step, observation, before, False, masks, *self._controls())
+            chosen, state = self._runner.act(policy.step, observation, before, False, masks, *self._episodes.controls())
         next_state = tuple(part.cpu().numpy().copy() for part in state)
         if warming_up and self._episodes.share_of(Behavior.TASK):
             actions = policy.head.random_actions(n_envs, self._last_masks)
@@ -335,17 +337,6 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             actions = (actions + noise).clip(-1, 1).astype(np.float32)
         self._pending_state = policy.with_action(next_state, actions)
         return policy.to_env_actions(actions), actions
-
-    def _ways_to_explore(self) -> dict[Behavior, float]:
-        """Each with its weight among the episodes that explore."""
-        return {} if self.policy.explorer is None else {Behavior.NOVELTY: 1.0}
-
-    def _next_behavior(self, warming_up: bool) -> Behavior:
-        return Behavior.TASK if warming_up else self._progress.next_behavior(self._ways_to_explore())
-
-    def _controls(self) -> tuple[Any, ...]:
-        """Further arguments of the policy's ``step``, by which an algorithm steers its exploration."""
-        return ()
 
     def _store_transition(
         self,
@@ -379,27 +370,18 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             raw_reward,
             dones,
             infos,
-            state=self._as_stored(self._last_state),
-            next_state=self._as_stored(self._pending_state),
+            state=self._episodes.as_stored(self._last_state),
+            next_state=self._episodes.as_stored(self._pending_state),
             action_masks=self._last_masks,
             next_action_masks=next_masks,
         )
         self._last_obs, self._last_original_obs, self._last_episode_starts = new_obs, raw_new_obs, dones
         self._last_state, self._last_masks, self._pending_state = state, masks, None
         self.follow_normalizer()
-        for episode in self._episodes.step(raw_reward, dones.astype(bool)):
-            self._count_episode(*episode)
-
-    def _as_stored(self, state: Any) -> State:
-        """The policy's state, as the replay buffer is to hold it."""
-        return state
-
-    def _count_episode(self, behavior: Behavior, total_reward: float, length: int) -> None:
-        is_warm_up = behavior == Behavior.TASK and self._progress.steps + length / 2 < self.learning_starts
-        self._progress.add(behavior, total_reward, length, is_warm_up)
+        self._episodes.step(raw_reward, dones.astype(bool), self.learning_starts)
 
     def dump_logs(self) -> None:
-        if self._ways_to_explore():
+        if self._episodes.ways_to_explore():
             self.logger.record("rollout/task_rew_mean", self._progress.mean(Behavior.TASK))
             self.logger.record("rollout/exploring", self._progress.share())
         super().dump_logs()
@@ -444,8 +426,7 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
 
     def _updates(self, batch_size: int) -> list[tuple[Any, ...]]:
         """The arguments of :meth:`_losses` for each optimiser step that one gradient step takes."""
-        with_explorer = self._progress.update_is_due(Behavior.NOVELTY, self._episodes.share_of(Behavior.NOVELTY))
-        return [(*self._prepare_update(batch_size), with_explorer)]
+        return [(*self._prepare_update(batch_size), self._episodes.update_is_due(Behavior.NOVELTY))]
 
     @property
     def _favours_new_steps(self) -> bool:
@@ -484,5 +465,5 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         policy, objectives = self.policy, self._objectives
         if with_explorer and policy.explorer is not None:
             scale = policy.controller.reward_scale()  # type: ignore[operator]
-            objectives = [*objectives, Exploration(policy.explorer, policy.encoder.preprocessor, self._trace_decay, scale)]
+            objectives = [*objectives, Exploration(policy.explorer, self._trace_decay, scale)]
         return learn_from(self._perceive(samples), policy.controller, objectives, with_delayed)

@@ -9,7 +9,8 @@ from sb3_options.learner.assembly import control_objectives, learn_from
 from sb3_options.learner.objective import Loss, Objective, Transitions
 from sb3_options.networks.controllers import ActorCritic, Layers, QController
 from sb3_options.networks.heads import ActionHead, DiscreteHead
-from sb3_options.networks.normalization import Preprocessor, RunningMean
+from sb3_options.networks.layers import random_mixing
+from sb3_options.networks.normalization import RunningMean
 from sb3_options.support.averages import masked_mean
 from sb3_options.support.spaces import TensorObservation, parts
 
@@ -32,7 +33,7 @@ class Explorer(nn.Module):
         super().__init__()
         layers = layers._replace(n_privileged=0, categorical=False)
         self.controller = (QController if isinstance(head, DiscreteHead) else ActorCritic)(n_features, head, layers, "auto")
-        self.register_buffer("mixing", th.randn(n_inputs, _WIDTH) if n_inputs > _WIDTH else th.eye(n_inputs))
+        self.register_buffer("mixing", random_mixing(n_inputs, _WIDTH))
         self.register_buffer("known", th.zeros(_KNOWN, self.mixing.shape[1]))
         self.mean_distance = RunningMean(window=50)
 
@@ -60,16 +61,15 @@ class Exploration(Objective):
     """
 
     explorer: Explorer
-    preprocessor: Preprocessor
     trace_decay: float
     #: The root mean square of the task's rewards.
     reward_scale: Tensor
 
     def __call__(self, batch: Transitions) -> Loss:
         batch = batch.padded or batch
-        assert batch.next_observations is not None
+        assert batch.next_inputs is not None
         with th.no_grad():
-            rewards = self.explorer.rewards(self.preprocessor(batch.next_observations()), batch.mask)
+            rewards = self.explorer.rewards(batch.next_inputs(), batch.mask)
             rewards = rewards + (_TASK_WEIGHT * batch.rewards / self.reward_scale).clamp(max=_LARGEST_PAY)
         features, next_features = batch.actor_features.detach(), batch.next_actor_features
         own = batch._replace(features=features, actor_features=features, next_features=next_features)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sb3_options.networks.distributions import Gaussian
 from sb3_options.replay.views import SequenceSamples
+from sb3_options.support.spaces import TensorObservation
 
 
 class Transitions(NamedTuple):
@@ -36,11 +37,12 @@ class Transitions(NamedTuple):
     previous_options: Tensor | None = None
     last_options: Tensor | None = None
     target_features: Callable[[], Tensor] | None = None
-    #: A way to get the observations that the next states are made of.
-    next_observations: Callable[[], Any] | None = None
-    #: For windows: the windows themselves, whose time and batch axes were flattened into rows, and any posterior over
-    #: the latent state at each of their frames.
+    #: A way to get the preprocessed observations that the next states are made of.
+    next_inputs: Callable[[], TensorObservation] | None = None
+    #: For windows: the windows themselves, whose time and batch axes were flattened into rows, and for each of their
+    #: frames the preprocessed observation and any posterior over the latent state.
     windows: SequenceSamples | None = None
+    inputs: TensorObservation | None = None
     posterior: Gaussian | None = None
     #: For rows that ``as_steps`` made: the transitions that it made them of.
     padded: Any = None

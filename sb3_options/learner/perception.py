@@ -35,18 +35,20 @@ def perceive_steps(encoder: Encoder, steps: OptionSamples) -> Transitions:
         options=steps.options,
         previous_options=steps.previous_options,
         last_options=steps.last_options,
-        next_observations=lambda: steps.next_observations,
+        next_inputs=lambda: next_inputs,
         target_features=lambda: encoder.for_critics(encoder.critic_extractor_target(inputs), steps.observations),
     )
 
 
 def perceive_windows(encoder: Encoder, belief: Belief, windows: SequenceSamples) -> Transitions:
     """Windows, in one unroll. The policy's loss does not reach the belief: it would fight the critics for the memory."""
-    beliefs, posterior = _unroll(encoder, belief, windows)
+    rows = map_parts(lambda part: part.flatten(0, 1), windows.observations)
+    inputs = encoder.preprocessor(rows)
+    beliefs, posterior = _unroll(encoder, belief, windows, inputs)
     length, n_windows = windows.mask.shape
     next_rows = (windows.next_steps * n_windows + th.arange(n_windows, device=beliefs.device)).flatten()
     beliefs, masks = beliefs.flatten(0, 1), windows.action_masks
-    judged = encoder.for_critics(beliefs, map_parts(lambda part: part.flatten(0, 1), windows.observations))
+    judged = encoder.for_critics(beliefs, rows)
     return Transitions(
         features=judged[: length * n_windows],
         next_features=judged.detach().index_select(0, next_rows),
@@ -58,8 +60,9 @@ def perceive_windows(encoder: Encoder, belief: Belief, windows: SequenceSamples)
         mask=windows.mask.flatten(),
         action_masks=None if masks is None else masks[:length].flatten(0, 1),
         next_action_masks=None if masks is None else masks.flatten(0, 1).index_select(0, next_rows),
-        next_observations=lambda: map_parts(lambda part: part.flatten(0, 1).index_select(0, next_rows), windows.observations),
+        next_inputs=lambda: map_parts(lambda part: part.index_select(0, next_rows), inputs),
         windows=windows,
+        inputs=inputs,
         posterior=posterior,
     )
 
@@ -74,15 +77,17 @@ def as_steps(batch: Transitions) -> Transitions:
     length, n_windows = windows.mask.shape
     times, columns = (th.arange(size, device=windows.mask.device) for size in (length, n_windows))
     rows = (times % windows.mask.sum(0).long()[:, None] * n_windows + columns[:, None]).flatten()
-    fields = batch._replace(mask=None, next_observations=None, windows=None, posterior=None)._asdict()
+    fields = batch._replace(mask=None, next_inputs=None, windows=None, inputs=None, posterior=None)._asdict()
     for name in ("options", "previous_options", "last_options"):
         fields[name] = None if getattr(windows, name) is None else getattr(windows, name).flatten()
     steps = Transitions._make(None if value is None else value.index_select(0, rows) for value in fields.values())
     return steps._replace(target_features=steps.features.detach, padded=batch)
 
 
-def _unroll(encoder: Encoder, belief: Belief, windows: SequenceSamples) -> tuple[Tensor, Gaussian | None]:
-    """The beliefs over the windows, (time, batch, size), after any burn-in."""
+def _unroll(
+    encoder: Encoder, belief: Belief, windows: SequenceSamples, inputs: TensorObservation
+) -> tuple[Tensor, Gaussian | None]:
+    """The beliefs over the windows, (time, batch, size), after any burn-in. ``inputs`` are their preprocessed frames."""
     state, burn_in, early_changes, changes = windows.states, windows.burn_in, None, None
     if belief.changes is not None:
         stretches = [windows.previous_frame, None if burn_in is None else burn_in.observations, windows.observations]
@@ -90,9 +95,10 @@ def _unroll(encoder: Encoder, belief: Belief, windows: SequenceSamples) -> tuple
         early_changes, changes = changes.tensor_split([-len(windows.previous_actions)])
     if burn_in is not None:
         with th.no_grad():
-            inputs = belief.embed(_with(_encode(encoder, burn_in.observations), early_changes), burn_in.previous_actions)
-            state = belief.memory.burn_in(inputs, burn_in.mask, state)
-    features = _with(_encode_window(encoder, windows), changes)
+            early = encoder(map_parts(lambda part: part.flatten(0, 1), burn_in.observations)).unflatten(0, burn_in.mask.shape)
+            embedded = belief.embed(_with(early, early_changes), burn_in.previous_actions)
+            state = belief.memory.burn_in(embedded, burn_in.mask, state)
+    features = _with(_extract(encoder, inputs, windows.mask.numel()).unflatten(0, (-1, len(state))), changes)
     beliefs, posterior = belief.for_training(belief.observe(features, windows.previous_actions, state)[0])
     recalled = [] if belief.echo is None else [belief.echo(echo_states(encoder, belief.echo, windows))]
     return th.cat([beliefs, *recalled, *[features] * belief.shows_features], dim=-1), posterior
@@ -113,20 +119,13 @@ def echo_states(encoder: Encoder, echo: Echo, windows: SequenceSamples) -> Tenso
     return th.stack(states[1:])
 
 
-def _encode_window(encoder: Encoder, windows: SequenceSamples) -> Tensor:
-    """The frames after a window serve only its targets. Convolutions would spend as long on their gradient of 0 as on any."""
+def _extract(encoder: Encoder, inputs: TensorObservation, n_trained: int) -> Tensor:
+    """The rows after ``n_trained`` serve only targets. Convolutions would spend as long on their gradient of 0 as on any."""
     if not encoder.has_convolutions:
-        return _encode(encoder, windows.observations)
-    length = len(windows.mask)
+        return encoder.features_extractor(inputs)
     with th.no_grad():
-        after = _encode(encoder, map_parts(lambda part: part[length:], windows.observations))
-    return th.cat([_encode(encoder, map_parts(lambda part: part[:length], windows.observations)), after])
-
-
-def _encode(encoder: Encoder, observations: TensorObservation) -> Tensor:
-    """(time, batch, ...) to (time, batch, features)."""
-    first = observations if isinstance(observations, Tensor) else next(iter(observations.values()))
-    return encoder(map_parts(lambda part: part.flatten(0, 1), observations)).unflatten(0, first.shape[:2])
+        after = encoder.features_extractor(map_parts(lambda part: part[n_trained:], inputs))
+    return th.cat([encoder.features_extractor(map_parts(lambda part: part[:n_trained], inputs)), after])
 
 
 def _with(features: Tensor, changes: Tensor | None) -> Tensor:

@@ -18,8 +18,6 @@ _ONE_TRY = 200
 _RECENT, _EARLIER = 8, 2
 #: A rise of the return counts as progress from so many standard errors on, and an error is at least this share of the range.
 _SIGNIFICANT, _LEAST_ERROR = 1.0, 0.01
-#: A longer episode counts as several.
-_LONGEST_EPISODE = 2000
 #: What explores is owed so many updates for each step that it runs, and can save up so many.
 _UPDATES_PER_STEP, _MOST_OWED = 2.0, 1000
 
@@ -108,27 +106,3 @@ class Progress:
         owed = min(self.updates_owed[behavior] + _UPDATES_PER_STEP * share_of_envs, _MOST_OWED)
         self.updates_owed[behavior] = owed - (owed >= 1)
         return bool(owed >= 1)
-
-
-class OpenEpisodes:
-    """Each env's behaviour, and the return and the length of its episode so far."""
-
-    def __init__(self, n_envs: int) -> None:
-        self.behaviors, self.lengths, self.returns = np.zeros(n_envs, int), np.zeros(n_envs, int), np.zeros(n_envs)
-
-    def starting(self) -> np.ndarray:
-        """The envs that need a behaviour."""
-        return np.flatnonzero(self.lengths == 0)
-
-    def share_of(self, *behaviors: Behavior) -> float:
-        return sum(map(self.behaviors.tolist().count, behaviors)) / len(self.behaviors)
-
-    def step(self, rewards: np.ndarray, dones: np.ndarray) -> list[tuple[Behavior, float, int]]:
-        """Take in one step, and return the episodes that it ended, as :meth:`Progress.add` takes them."""
-        self.returns += rewards
-        self.lengths += 1
-        ended = []
-        for env in np.flatnonzero(dones | (self.lengths == _LONGEST_EPISODE)):
-            ended.append((Behavior(self.behaviors[env]), float(self.returns[env]), int(self.lengths[env])))
-            self.returns[env] = self.lengths[env] = 0
-        return ended

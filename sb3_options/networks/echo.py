@@ -7,6 +7,7 @@ import torch as th
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from sb3_options.networks.layers import random_mixing
 from sb3_options.networks.normalization import Standardize
 from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
 
@@ -46,7 +47,7 @@ class Echo(nn.Module):
         if not self.keys:
             raise ValueError(f"echo needs a part of at most {_WIDEST_PART} numbers in {layout.space}. Leave it out.")
         n_inputs = sum(spaces.flatdim(layout.parts[key]) for key in self.keys)
-        self.register_buffer("mixing", th.eye(n_inputs) if n_inputs <= _CHANNELS else th.randn(n_inputs, _CHANNELS))
+        self.register_buffer("mixing", random_mixing(n_inputs, _CHANNELS))
         count = min(_SIZE // (2 * self.mixing.shape[1]), _MOST_OSCILLATORS)
         turning, fading = np.exp((-0.5 + 1j * math.pi * (np.arange(count) + 0.5)) / count), 1 - 1 / np.array(_FADING_STEPS)
         rotations = [th.tensor([[pole.real, pole.imag], [-pole.imag, pole.real]]) for pole in turning]

@@ -15,6 +15,11 @@ def target_of(network: Network) -> Network:
     return copy.deepcopy(network).requires_grad_(False).eval()
 
 
+def random_mixing(n_inputs: int, widest: int) -> Tensor:
+    """A matrix that leaves up to ``widest`` inputs as they are, and mixes more down to so many. Distances roughly scale."""
+    return th.randn(n_inputs, widest) if n_inputs > widest else th.eye(n_inputs)
+
+
 def make_activation(activation_fn: type[nn.Module]) -> nn.Module:
     # The layer before has no use for its output, so the commonest activation may overwrite it.
     return nn.ReLU(inplace=True) if activation_fn is nn.ReLU else activation_fn()
@@ -65,31 +70,6 @@ class _StackedLinear(nn.Module):
         return (self.weight.detach(), self.bias.detach()) if frozen else (self.weight, self.bias)
 
 
-def _narrow_linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """A stacked layer with few outputs: (members, batch, inputs) to (members, outputs, batch)."""
-    return th.baddbmm(bias.mT, weight.mT.contiguous(), inputs.mT)
-
-
-class _NarrowLinear(th.autograd.Function):
-    """BLAS is some five times slower at a result with few columns than at its transpose. Autograd would pick the former."""
-
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        ctx.save_for_backward(inputs, weight)
-        return _narrow_linear(inputs, weight, bias)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-        inputs, weight = ctx.saved_tensors
-        for_inputs, for_weight, for_bias = ctx.needs_input_grad
-        gradient = gradient.contiguous()
-        return (
-            th.bmm(gradient.mT, weight.mT) if for_inputs else None,
-            th.bmm(gradient, inputs).mT if for_weight else None,
-            gradient.sum(2).unsqueeze(1) if for_bias else None,
-        )
-
-
 class Ensemble(nn.Module):
     """Independent perceptrons, such as twin critics, evaluated in one batched pass. They start by predicting 0."""
 
@@ -128,8 +108,8 @@ class Ensemble(nn.Module):
             if self.layer_norm and depth == 0:
                 values = F.layer_norm(values, values.shape[-1:])
             values = activation(values)
-        by_hand = th.is_grad_enabled() and not th.compiler.is_compiling()
-        return (_NarrowLinear.apply if by_hand else _narrow_linear)(values, *self.output.weights(frozen)).mT
+        weight, bias = self.output.weights(frozen)
+        return th.baddbmm(bias.mT, weight.mT.contiguous(), values.mT).mT
 
 
 class ScalarCritic(Ensemble):

@@ -7,6 +7,7 @@ from stable_baselines3.common.policies import BasePolicy
 from sb3_options.common import settings
 from sb3_options.learner.objective import Objective, Transitions
 from sb3_options.replay.views import SequenceSamples
+from sb3_options.support.spaces import map_parts
 from sb3_options.svqn.dropout import drop_frames, droppable_keys
 from sb3_options.svqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_options.svqn.predictor import WEIGHT
@@ -22,7 +23,8 @@ class SVQN(RecurrentAlgorithm):
     :param policy: ``MlpPolicy``, ``CnnPolicy`` or ``MultiInputPolicy``.
     :param env: The environment to learn from, or its Gymnasium id.
     :param learning_rate: The learning rate of every network, or a function of the progress remaining (1 to 0).
-        ``"auto"`` falls from 1e-3: for a Q-network to 1e-4 within 18,000 updates, and for an actor as in VMOC.
+        ``"auto"`` falls from 1e-3: for a Q-network as 1 / (1 + updates / 2,000), to 1e-4 or with images 5e-4, and
+        for an actor as in VMOC.
     :param buffer_size: The size of the replay buffer, in transitions. ``"auto"`` is a million, or 2 GB of images.
     :param learning_starts: How many steps of random actions come before learning.
     :param batch_size: The number of windows in a gradient step, each of ``sequence_length`` transitions. ``"auto"`` is 16,
@@ -40,21 +42,22 @@ class SVQN(RecurrentAlgorithm):
         later errors of its window as far as its policy agrees, and an actor's critics have VMOC's rule.
     :param ent_coef: The temperature: a number in units of reward, ``"auto"``, or ``"auto_0.1"`` to tune it from 0.1.
     :param target_update_interval: Update the target critics every so many gradient steps.
-    :param target_entropy: The entropy that a tuned ``ent_coef`` aims at, in nats.
+    :param target_entropy: The entropy that a tuned ``ent_coef`` aims at, in nats. ``"auto"`` is as in VMOC.
     :param sequence_length: The number of steps in a window that get a loss, or ``"episode"`` for whole episodes.
     :param burn_in: The number of steps before a window that only warm up the recurrent state.
-    :param store_states: Start windows from the recurrent state that the agent had then, instead of from zero.
+    :param store_states: Start windows from the recurrent state that the agent had then, kept as float16, or else from zero.
     :param core_rate: The recurrent core's learning rate, as a share of the others'.
     :param kl_coef: The weight of the paper's two KL terms. Each is a mean over the latent state.
     :param reconstruction_coef: The weight of its two reconstruction terms.
-    :param prediction_coef: The weight of the errors in predicting the next observation and the reward.
+    :param prediction_coef: The weight of the errors in predicting the next observation and the reward. With all three
+        weights at 0 there is no model.
     :param frame_dropout: Hide frames from the belief in training, so that it learns to go on without them. Each window
         draws its share of blank frames from 0 to this. Only images are blanked or, if there are none, ``Box`` parts.
     :param balance_losses: Divide the TD loss by its running mean, and the observations' reconstruction error by their
-        variance, so that the two weights mean the same on every task.
+        variance, so that the two weights mean the same on every task. ``False`` needs a scalar critic.
     :param exploration_fraction: The share of training over which the chance of a random discrete action changes.
     :param exploration_initial_eps: That chance at the start.
-    :param exploration_final_eps: That chance at the end.
+    :param exploration_final_eps: That chance at the end. ``model.exploration_rate`` can be set too, as in DQN.
     :param max_grad_norm: Clip the gradient's norm to this, or ``None``.
     :param compile_update: Run the losses through ``torch.compile``. It is meant for a GPU.
     :param record_update: Replay acting and the update from a recording or a CUDA graph, which changes only rounding.
@@ -94,11 +97,12 @@ class SVQN(RecurrentAlgorithm):
             return super()._perceive(samples)
         shown = drop_frames(samples.observations, droppable_keys(self.policy.acting_layout.space), self.frame_dropout)
         # The model is still taught what the hidden frames held.
-        return super()._perceive(samples._replace(observations=shown))._replace(windows=samples)
+        inputs = self.policy.encoder.preprocessor(map_parts(lambda part: part.flatten(0, 1), samples.observations))
+        return super()._perceive(samples._replace(observations=shown))._replace(windows=samples, inputs=inputs)
 
     def _make_objectives(self) -> list[Objective]:
         if self.frame_dropout and not droppable_keys(seen := self.policy.acting_layout.space):
             raise ValueError(f"frame_dropout needs images or Box observations, not {seen}. Leave it out.")
         policy, weights = self.policy, (self.prediction_coef, self.kl_coef, self.reconstruction_coef)
-        bound = VariationalBound(policy.predictor, policy.belief, policy.encoder.preprocessor, *weights, self.balance_losses)
+        bound = VariationalBound(policy.predictor, policy.belief, *weights, self.balance_losses)
         return [*super()._make_objectives(), *[bound] * any(weights)]

@@ -8,7 +8,6 @@ from torch import Tensor
 from sb3_options.learner.objective import Loss, Objective, Transitions
 from sb3_options.losses.values import reconstruction_error
 from sb3_options.networks.beliefs import Belief
-from sb3_options.networks.normalization import Preprocessor
 from sb3_options.networks.patches import coarsen
 from sb3_options.support.averages import masked_mean
 from sb3_options.support.spaces import parts
@@ -21,7 +20,6 @@ class Prediction(Objective):
 
     predictor: Predictor
     belief: Belief
-    preprocessor: Preprocessor
     weight: float
 
     def __call__(self, batch: Transitions) -> Loss:
@@ -35,15 +33,13 @@ class Prediction(Objective):
 
     def errors(self, batch: Transitions, guesses: list[Tensor], relative: bool = True) -> list[tuple[Tensor, Tensor]]:
         """For each guess at the decoder's features, the errors in the next observation and in the reward."""
-        assert batch.windows is not None
+        assert batch.windows is not None and batch.inputs is not None
         predictor, windows = self.predictor, batch.windows
         rewards = batch.rewards if windows.step_rewards is None else windows.step_rewards.flatten()
         frames, next_frames = parts(windows.trained_frames()), parts(windows.trained_frames(ahead=1))
         last_changes = self.belief.last_changes(batch.features[:, : self.belief.size])
         numbers = predictor.scale(predictor.outcomes(frames, next_frames, rewards, last_changes))
-        # These are the very rows that the encoder has had, so a recording preprocesses them once.
-        shown = parts(self.preprocessor({key: parts(windows.observations)[key].flatten(0, 1) for key in predictor.other_keys}))
-        others = {key: part[windows.mask.shape[1] :][: len(rewards)] for key, part in shown.items()}
+        others = {key: parts(batch.inputs)[key][windows.mask.shape[1] :][: len(rewards)] for key in predictor.other_keys}
         others |= {key: coarsen(others[key]) for key in predictor.image_keys}
         masks = dict.fromkeys(others, windows.mask.flatten())
         # Whether a frame will be missing cannot be foreseen, and says nothing of the scene.

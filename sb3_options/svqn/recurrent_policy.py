@@ -22,6 +22,7 @@ class RecurrentPolicy(StatefulPolicy):
     The previous action is an index from 0 (-1 at an episode's start), or scaled to [-1, 1] (0 at the start).
 
     :param net_arch: The widths of the layers after the belief: a list, or for ``Box`` actions ``dict(pi=..., qf=...)``.
+        By default ``[64, 64]``, or ``[256]`` with the patch encoder, or VMOC's with a categorical critic.
     :param rnn_type: ``"gru"``, ``"lstm"``, or ``None`` for no memory.
     :param hidden_size: The width of the recurrent core, and of the layer that feeds it. ``"auto"`` is 64, or 128 for
         the patch encoder.

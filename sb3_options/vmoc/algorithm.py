@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections import defaultdict
 from dataclasses import asdict
 from typing import Annotated, Any, ClassVar
 
@@ -19,10 +18,10 @@ from sb3_options.common import settings
 from sb3_options.common.off_policy import ReplayAlgorithm
 from sb3_options.common.policy import State
 from sb3_options.learner.assembly import control_objectives
+from sb3_options.learner.episodes import OpenEpisodes
 from sb3_options.learner.objective import Objective, Transitions
 from sb3_options.learner.perception import as_steps, perceive_steps, perceive_windows
-from sb3_options.learner.progress import Behavior, OpenEpisodes
-from sb3_options.networks.option_heads import NO_OPTION
+from sb3_options.learner.progress import Behavior
 from sb3_options.replay.transfer import send
 from sb3_options.replay.views import DistinctSteps
 from sb3_options.support import checks
@@ -38,7 +37,7 @@ from sb3_options.vmoc.controller import OptionController
 from sb3_options.vmoc.paper import OBJECTIVES
 from sb3_options.vmoc.policies import CnnOptionPolicy, MlpOptionPolicy, MultiInputOptionPolicy
 from sb3_options.vmoc.skills import fixed
-from sb3_options.vmoc.skills.exploration import RandomOptions
+from sb3_options.vmoc.skills.episodes import WITH_SKILLS, SkillEpisodes
 from sb3_options.vmoc.skills.plan import Plan
 from sb3_options.vmoc.skills.training import SkillBatch, SkillTraining
 from sb3_options.vmoc.statistics import track_options
@@ -47,9 +46,6 @@ from sb3_options.vmoc.statistics import track_options
 _DURATION = 8.0
 #: The steps in a window with ``sequence_length="auto"``.
 _WINDOW = 16
-#: The weights of the ways to explore with skills, beside the explorer's of 1. The second is for a chooser that is active.
-_RANDOM_SKILLS, _CHOSEN_SKILLS = 2.0, (0.3, 2.0)
-_WITH_SKILLS = (Behavior.RANDOM_SKILLS, Behavior.CHOSEN_SKILLS)
 _OPTION_FIELDS = ("options", "previous_options", "last_options")
 #: The arguments of the policy that decide which layers its options have.
 _LAYERS = ("critic_type", "option_type", "task_options")
@@ -69,7 +65,7 @@ class VMOC(ReplayAlgorithm):
     """Variational Markovian Option Critic: off-policy, maximum-entropy learning of options (skills).
 
     Each of the four coefficients is a number in units of reward, ``"auto"`` to tune it, or ``"auto_0.1"`` to tune
-    it from 0.1.
+    it from 0.1. Plain ``"auto"`` is a multiple of the rewards' root mean square, so their scale does not matter.
 
     :param policy: ``MlpOptionPolicy``, ``CnnOptionPolicy`` or ``MultiInputOptionPolicy``; SB3's plain names work too.
     :param env: The environment to learn from, or its Gymnasium id.
@@ -89,14 +85,17 @@ class VMOC(ReplayAlgorithm):
     :param replay_buffer_kwargs: Passed to the replay buffer.
     :param optimize_memory_usage: Observations are stored once with either value.
     :param n_steps: The number of rewards summed before bootstrapping. ``"auto"`` is 3 for as large a share of the returns
-        as stored steps are from episodes that terminated, and 1 for the rest.
-    :param ent_coef: The action policy's temperature.
+        as stored steps are from episodes that terminated, and 1 for the rest. With HER it is 1.
+    :param ent_coef: The action policy's temperature. That of the skills is always tuned.
     :param target_update_interval: Update the target networks every so many gradient steps.
-    :param target_entropy: The action entropy that a tuned ``ent_coef`` aims at, in nats.
+    :param target_entropy: The action entropy that a tuned ``ent_coef`` aims at, in nats. ``"auto"`` is minus half the size
+        of a ``Box`` action, or 20% of the largest entropy of the legal discrete ones.
     :param n_options: The number of learnt options. With 1, the next seven arguments have no use.
     :param option_ent_coef: The option policy's temperature.
-    :param target_option_entropy: The option entropy that a tuned ``option_ent_coef`` aims at, in nats.
-    :param mi_coef: The weight of the mutual information, which keeps options in use and distinct.
+    :param target_option_entropy: The option entropy that a tuned ``option_ent_coef`` aims at, in nats. ``"auto"`` is 5%
+        of the largest.
+    :param mi_coef: The weight of the mutual information, which keeps options in use and distinct. ``"auto"`` aims at
+        shares of the options that have at least half the largest entropy, and stays above 0.7 typical rewards.
     :param switch_cost: The cost of changing option, which makes options last. Only a fixed one counts in the values.
     :param target_duration: The mean length of an option, in steps, that a tuned ``switch_cost`` aims at; ``"auto"`` is 8.
     :param mi_form: ``"information"`` for I(option; state, action), or ``"posterior"`` for the paper's ``f``.
@@ -110,7 +109,7 @@ class VMOC(ReplayAlgorithm):
         A batch has ``batch_size`` steps, in as many windows as that takes.
     :param burn_in: With memory, the steps before a window that only refresh the recurrent state.
     :param prediction_coef: With memory, the weight of predicting the next observation and the reward; ``"auto"`` is SVQN's.
-    :param max_grad_norm: Clip the gradient's norm to this, or ``None``.
+    :param max_grad_norm: Clip the norm of all networks' gradient together to this, or ``None``.
     :param compile_update: Run the losses through ``torch.compile``. It is meant for a GPU.
     :param record_update: Replay acting and the update from a recording or a CUDA graph, which changes only rounding.
     :param use_sde: gSDE is not supported; nor are ``sde_sample_freq`` and ``use_sde_at_warmup``.
@@ -262,7 +261,6 @@ class VMOC(ReplayAlgorithm):
     def _build_model(self) -> None:
         if not hasattr(self, "_plan"):
             self._plan = Plan(has_ready_options=bool(self.fixed_options))
-        self._random_options: dict[int, RandomOptions] = defaultdict(RandomOptions)
         super()._build_model()
         self.policy.freeze_options(self.freeze_options)
         if not hasattr(self, "_option_usage"):
@@ -278,7 +276,7 @@ class VMOC(ReplayAlgorithm):
         super()._apply_setting(name, before)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_skill_training", "_random_options", "_ignores_rewards"]
+        return [*super()._excluded_save_params(), "_skill_training", "_ignores_rewards"]
 
     def _target_switch_rate(self) -> float:
         return 1 / (_DURATION if isinstance(self.target_duration, str) else self.target_duration)
@@ -294,7 +292,7 @@ class VMOC(ReplayAlgorithm):
             self._skill_training = SkillTraining(policy.skills, policy.chooser, policy.task_options - 1, *choices)
         if policy.belief is None or not weight:
             return self._control_objectives()
-        return [*self._control_objectives(), Prediction(policy.predictor, policy.belief, policy.encoder.preprocessor, weight)]
+        return [*self._control_objectives(), Prediction(policy.predictor, policy.belief, weight)]
 
     def _control_objectives(self) -> list[Objective]:
         controller = self.policy.controller
@@ -333,32 +331,10 @@ class VMOC(ReplayAlgorithm):
             warnings.warn("freeze_options keeps options that have learnt nothing. Call load_options first.", stacklevel=4)
         return super()._setup_learn(*args, **kwargs)
 
-    def _ways_to_explore(self) -> dict[Behavior, float]:
+    def _open_episodes(self) -> OpenEpisodes:
         if self.policy.chooser is None:
-            return super()._ways_to_explore()
-        chosen = _CHOSEN_SKILLS[int(self.policy.chooser.is_active)]
-        return super()._ways_to_explore() | {Behavior.RANDOM_SKILLS: _RANDOM_SKILLS, Behavior.CHOSEN_SKILLS: chosen}
-
-    def _next_behavior(self, warming_up: bool) -> Behavior:
-        # Ready skills explore better than random actions, and would unlearn their gaits from a buffer that held none.
-        if warming_up and self._plan.has_ready_options and self._plan.longest_episode and self.policy.skills is not None:
-            return Behavior.RANDOM_SKILLS
-        return Behavior.RANDOM_SKILLS if self._ignores_rewards and not warming_up else super()._next_behavior(warming_up)
-
-    def _controls(self) -> tuple[Any, ...]:
-        """For each env, a random skill that is being held, and whether the chooser runs."""
-        behaviors, policy = self._episodes.behaviors, self.policy
-        if not self._episodes.share_of(*_WITH_SKILLS):
-            return None, False
-        options = np.full(len(behaviors), NO_OPTION)
-        for env in np.flatnonzero(behaviors == Behavior.RANDOM_SKILLS).tolist():
-            choices, starts = range(1, policy.n_choices), self._episodes.lengths[env] == 0
-            options[env] = self._random_options[env].next_option(choices, self._plan.longest_episode, starts)
-        return policy.to_tensor(options), policy.to_tensor(behaviors == Behavior.CHOSEN_SKILLS)
-
-    def _as_stored(self, state: State) -> State:
-        is_skill = (self._episodes.behaviors >= Behavior.RANDOM_SKILLS) & (state[0] > 0)
-        return state[0] + is_skill * (self.policy.task_options - 1), *state[1:]
+            return super()._open_episodes()
+        return SkillEpisodes(self.n_envs, self._progress, self.policy, self._plan, self._ignores_rewards)
 
     def _store_transition(self, replay_buffer: ReplayBuffer, *args: Any, **kwargs: Any) -> None:
         assert self._last_state is not None and self._pending_state is not None
@@ -367,15 +343,6 @@ class VMOC(ReplayAlgorithm):
             tracked = track_options(self._option_usage, self._switch_rate, previous[own], options[own])
             self._option_usage, self._switch_rate = tracked
         super()._store_transition(replay_buffer, *args, **kwargs)
-
-    def _count_episode(self, behavior: Behavior, total_reward: float, length: int) -> None:
-        self._plan.longest_episode = max(self._plan.longest_episode, length)
-        if self._ignores_rewards:
-            return
-        super()._count_episode(behavior, total_reward, length)
-        if self.policy.chooser is not None and any(map(self._progress.has_run, _WITH_SKILLS)):
-            # Returns decide this, since the error of a learnt value is larger than the gaps between options.
-            self.policy.chooser.is_active.fill_(any(map(self._progress.leads, _WITH_SKILLS)))
 
     def _update_statistics(self, steps: DistinctSteps, weight: int) -> None:
         super()._update_statistics(steps, weight)
@@ -392,8 +359,7 @@ class VMOC(ReplayAlgorithm):
 
     def _updates(self, batch_size: int) -> list[tuple[Any, ...]]:
         updates, training = [] if self._ignores_rewards else super()._updates(batch_size), self._skill_training
-        running = self._episodes.share_of(*_WITH_SKILLS)
-        if training is not None and (self._ignores_rewards or self._progress.update_is_due(Behavior.RANDOM_SKILLS, running)):
+        if training is not None and (self._ignores_rewards or self._episodes.update_is_due(*WITH_SKILLS)):
             batch = training.sample(self.replay_buffer, self._replay_normalizer, batch_size)
             updates.append((batch, self._plan.skill_updates % self._delay() == 0))
             self._plan.skill_updates += 1
@@ -449,7 +415,7 @@ class VMOC(ReplayAlgorithm):
 
     def _ignore_rewards(self, ignores: bool) -> None:
         self._ignores_rewards, self._size_last_seen = ignores, 0
-        self._objectives, self._episodes = self._make_objectives(), OpenEpisodes(self.n_envs)
+        self._objectives, self._episodes = self._make_objectives(), self._open_episodes()
 
     def load_options(self, source: "VMOC | PathOrFile") -> "VMOC":
         """Take over what another model's learnt options do. What they are worth belongs to a task, and stays as it is.

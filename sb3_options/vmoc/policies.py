@@ -35,7 +35,8 @@ class MlpOptionPolicy(PolicyWithOptions):
     """VMOC's policy for vector observations. Its state is ``(running option,)``, -1 before the first step.
 
     :param net_arch: A list of widths for the action policy and the action critic, or a dict with some of the keys
-        ``pi``, ``qf``, ``option_pi`` and ``option_qf``.
+        ``pi``, ``qf``, ``option_pi`` and ``option_qf``. Each is ``[128, 128]`` by default, but ``option_pi`` is
+        ``[64, 64]``, and a categorical ``qf`` has a third layer.
     :param embedding_dim: The size of an option's embedding.
     :param share_features_extractor: Use one features extractor, trained by the critics, for the policies too.
     :param critic_type: ``"categorical"`` predicts a distribution over returns, with normalised layers in the action critic

@@ -161,21 +161,6 @@ def test_a_function_whose_kernels_depend_on_values_is_not_replayed(function):
         assert th.equal(replay(function, (th.tensor(values),)), function(th.tensor(values)))
 
 
-def test_a_repeated_kernel_runs_once_unless_it_is_random_or_its_memory_changes():
-    def function(x):
-        counter = x + 1
-        before, twin = counter * 2, counter * 2
-        counter.add_(1)
-        return before + twin + counter * 2 + (x + 1), th.rand_like(x) - th.rand_like(x), x.exp(), x.exp()
-
-    replay = Replayer(nn.Identity())
-    for value in (0.0, 1.0, 2.0):
-        total, noise, first, second = replay(function, (th.tensor([value]),))
-    assert total.item() == 6 + 6 + 8 + 3 and noise.item() != 0 and first.data_ptr() != second.data_ptr()
-    (recording,) = replay._kinds.values()
-    assert sum(getattr(step, "func", None) is np.multiply for step in recording._tape._steps) == 2
-
-
 def test_arguments_that_differ_only_in_their_container_get_recordings_of_their_own():
     replay, doubled = Replayer(nn.Identity()), namedtuple("Doubled", "values")
     batches = [(th.ones(()),)] * 3 + [doubled(th.ones(()))] * 3

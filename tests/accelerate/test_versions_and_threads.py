@@ -8,7 +8,7 @@ import torch as th
 from helpers import IMAGE, At, Counter, Sampled, small
 from sb3_options import SVQN
 from sb3_options.accelerate import versions
-from sb3_options.accelerate.recording import direct_kernels
+from sb3_options.accelerate.recording import small_kernels
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def test_a_torch_that_passes_the_check_records_and_keeps_its_generator(untested)
 
 
 def test_one_whose_kernels_differ_warns_once_and_trains_plainly(untested, monkeypatch):
-    monkeypatch.setitem(direct_kernels._KERNELS, th.ops.aten.relu_.default, lambda out, _: [out.abs_])
+    monkeypatch.setitem(small_kernels._KERNELS, "exp", small_kernels._KERNELS["abs"])
     with pytest.warns(UserWarning, match="cannot be recorded") as caught:
         models = [small(SVQN, Counter()).learn(24) for _ in range(2)]
     assert len(caught) == 1 and not hasattr(models[1]._runner._acting, "is_replaying") and models[1]._n_updates == 1
@@ -34,7 +34,6 @@ def test_one_whose_kernels_differ_warns_once_and_trains_plainly(untested, monkey
 
 def test_one_that_lacks_the_private_api_trains_without_it(untested, monkeypatch):
     monkeypatch.setitem(sys.modules, "sb3_options.accelerate.recording", None)
-    monkeypatch.setattr("sb3_options.accelerate.optimization._is_plain_adam", None)
     with pytest.warns(UserWarning, match="cannot be recorded"):
         assert small(SVQN, Counter()).learn(40)._n_updates == 5
 

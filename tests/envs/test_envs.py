@@ -51,6 +51,21 @@ def test_each_task_passes_both_checkers(env_id):
         assert (space["image"] if env_id in DOOM else space).shape == (84, 84, 1)
 
 
+@pytest.mark.parametrize("on", [False, True])
+def test_atari_takes_the_protocol_of_dvrl(on):
+    settings = {"repeat_action_probability": 0.25 * on, "episodic_life": on, "fire_reset": on}
+    with gym.make("FlickeringAsteroids-v0", **settings) as env, gym.make("FlickeringAsteroids-v0") as plain:
+        ale = env.unwrapped.ale
+        env.reset(seed=0), plain.reset(seed=0)
+        assert ale.getFloat("repeat_action_probability") == 0.25 * on
+        assert ale.getEpisodeFrameNumber() - plain.unwrapped.ale.getEpisodeFrameNumber() == 8 * on
+        lives = ale.lives()
+        env.action_space.seed(0)
+        while not env.step(env.action_space.sample())[2]:
+            pass
+        assert ale.lives() == (lives - 1 if on else 0)
+
+
 @pytest.mark.parametrize(("settings", "share"), [({}, 0.5), ({"flicker_probability": 0.1}, 0.1)])
 def test_atari_flickers_and_skips_four_frames(settings, share):
     with gym.make("FlickeringPong-v0", **settings) as env:

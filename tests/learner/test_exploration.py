@@ -35,7 +35,7 @@ def test_its_losses_train_nothing_of_the_task_s_agent():
     model = small(SVQN, Counter()).learn(32)
     randomize(model.policy.explorer)
     model.policy.zero_grad()
-    objective = Exploration(model.policy.explorer, model.policy.preprocessor, 0.9, th.ones(()))
+    objective = Exploration(model.policy.explorer, 0.9, th.ones(()))
     objective(model._perceive(model.replay_buffer.sample(4))).value.backward()
     reached = {name.partition(".")[0] for name, weight in model.policy.named_parameters() if weight.grad is not None}
     assert reached == {"explorer"}

@@ -47,7 +47,7 @@ def test_vmoc_steers_a_point_if_its_policy_is_updated(discrete, policy_learns):
     settings = {"learning_starts": 300, "batch_size": 64, "train_freq": 1, "learning_rate": 3e-3, "gamma": 0.8, "tau": 0.05}
     model = small(VMOC, Point(discrete), policy_kwargs={"net_arch": [32, 32]}, **settings)
     # So short a run would spend most of its episodes on exploring.
-    model._progress.episodes_owed = -999
+    model._progress.episodes_owed[:] = -999
     for network in (model.policy.actor, model.policy.embeddings):
         network.requires_grad_(policy_learns)
     # The best return is -1.5, and standing still gives -10.

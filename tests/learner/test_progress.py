@@ -7,7 +7,8 @@ from stable_baselines3.common.env_util import make_vec_env
 
 from helpers import BOTH, Counter, small
 from sb3_options import ResumableCheckpoint
-from sb3_options.learner.progress import Behavior, OpenEpisodes, Progress
+from sb3_options.learner.episodes import OpenEpisodes
+from sb3_options.learner.progress import Behavior, Progress
 
 
 def after(returns, progress=None, behavior=Behavior.TASK):
@@ -35,6 +36,22 @@ def test_a_task_that_has_never_paid_is_explored_for_ever():
     assert progress.regret == 0 and progress.share() > 0.75
 
 
+def test_giving_up_random_actions_is_no_progress():
+    shares = []
+    for is_warm_up in (False, True):
+        progress = Progress(steps=2000)
+        progress.add(Behavior.TASK, -33.0, 1000, is_warm_up)
+        progress.add(Behavior.TASK, -3.0, 1000)
+        shares.append(progress.share())
+    assert shares[0] < 0.5 < 0.75 < shares[1]
+
+
+def test_short_calls_of_learn_have_one_warm_up_between_them():
+    model = small(BOTH[0], Counter(), learning_starts=20).learn(10).learn(10)
+    assert not model._progress.has_run(Behavior.TASK)
+    assert model.learn(10).learn(10)._progress.has_run(Behavior.TASK)
+
+
 def test_exploring_in_vain_lowers_the_share_and_never_ends_it():
     progress = after(np.ones(100))
     stalled = progress.share()
@@ -56,16 +73,17 @@ def test_a_behaviour_leads_only_while_its_recent_returns_are_higher():
 
 
 def test_episodes_and_updates_are_shared_out_as_asked():
-    np.random.seed(0)
     progress, ways = Progress(steps=2000), {Behavior.NOVELTY: 1.0, Behavior.RANDOM_SKILLS: 3.0}
-    assert np.bincount([progress.next_behavior(ways) for _ in range(2000)]) / 2000 == approx([0.6, 0.1, 0.3], abs=0.02)
+    assert np.bincount([progress.next_behavior(ways) for _ in range(20)]).tolist() == [12, 2, 6]
     assert {progress.next_behavior({}) for _ in range(9)} == {Behavior.TASK}
     assert sum(progress.update_is_due(Behavior.NOVELTY, 0.125) for _ in range(160)) == 40
 
 
 def test_a_task_that_never_ends_is_measured_in_pieces():
-    episodes = OpenEpisodes(1)
-    assert [ended for _ in range(4500) for ended in episodes.step(np.ones(1), np.zeros(1, bool))] == [(0, 2000, 2000)] * 2
+    episodes = OpenEpisodes(1, progress := Progress(), has_explorer=True)
+    for _ in range(4500):
+        episodes.step(np.ones(1), np.zeros(1, bool), learning_starts=0)
+    assert (progress.steps, progress.extremes) == (4000, [2000, 2000])
 
 
 @pytest.mark.parametrize("algorithm", BOTH)

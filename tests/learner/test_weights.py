@@ -188,7 +188,7 @@ def test_a_loaded_model_acts_by_its_policy_until_its_buffer_holds_the_warm_up(ag
     for name, bias in model.policy.actor.named_parameters():
         bias.data += th.tensor([9.0, 9, -9, -9]) if name.endswith("bias") and len(bias) == 4 else 0
     # No episode is to explore.
-    model._progress.episodes_owed = -99
+    model._progress.episodes_owed[:] = -99
     model.save(tmp_path / "model")
     loaded = type(model).load(tmp_path / "model", env := Counter(action_space=BOX))
     assert th.equal(weights(loaded.learn(16, reset_num_timesteps=reset_num_timesteps)), weights(model))

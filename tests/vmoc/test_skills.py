@@ -167,7 +167,7 @@ def test_predict_runs_the_skills_only_while_their_returns_lead():
 
     def runs_the_skill(behavior, total_reward):
         for _ in range(30):
-            model._count_episode(behavior, total_reward, 30)
+            model._episodes.count(behavior, total_reward, 30)
         return np.array_equal(model.predict(STATES, deterministic=True)[0], behaviour(model)[2])
 
     steps = [(Behavior.TASK, 0.0), (Behavior.CHOSEN_SKILLS, 1.0), (Behavior.TASK, 2.0), (Behavior.TASK, 0.0)]

@@ -10,8 +10,6 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_options.accelerate.recording.arena import Call, block_of, relocate
-from sb3_options.accelerate.recording.direct_kernels import directly
-from sb3_options.accelerate.recording.repeats import without_repeats
 from sb3_options.accelerate.recording.small_kernels import Step, with_numpy
 
 #: These depend on shapes alone.
@@ -44,7 +42,7 @@ class Tape:
     """
 
     def __init__(self, calls: list[Call], outputs: Any) -> None:
-        calls, self._outputs = relocate(without_repeats(calls, outputs), outputs)
+        calls, self._outputs = relocate(calls, outputs)
         self._steps = [step for call in calls for step in _steps(call)]
 
     def __call__(self) -> Any:
@@ -81,7 +79,7 @@ def _steps(call: Call) -> list[Step]:
         return []
     if operator.overloadpacket.__name__ in _CONSTANTS:
         return [partial(result.numpy().__setitem__, ..., operator(*args, **kwargs).numpy())]
-    if (steps := with_numpy(*call) or directly(*call)) is not None:
+    if (steps := with_numpy(*call)) is not None:
         return steps
     if operator._schema.is_mutable:
         return [partial(operator, *args, **kwargs)]

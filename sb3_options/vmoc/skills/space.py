@@ -7,6 +7,7 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim, is_ima
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from sb3_options.networks.layers import random_mixing
 from sb3_options.networks.normalization import Preprocessor, count_wild, winsorize
 from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
 
@@ -75,7 +76,7 @@ class SkillSpace(nn.Module):
             self._flatten(key, th.zeros(1, *layout.shapes[key])).numel() if key in self.cells else get_flattened_obs_dim(part)
             for key, part in parts(layout.extractor_space()).items()
         )
-        self.register_buffer("mixing", th.randn(self.size, _WIDEST) if self.size > _WIDEST else th.eye(self.size))
+        self.register_buffer("mixing", random_mixing(self.size, _WIDEST))
         self.register_buffer("projection", th.zeros(self.size, N_DIMENSIONS))
         self.register_buffer("shrinking", th.zeros(self.size, N_DIMENSIONS))
 
