@@ -1,6 +1,5 @@
 # DSQN, DRQN and ADRQN with the settings of svqn-paper.yml: python -m rl_zoo3.train --algo drqn -conf baselines-paper
 
-# checked with DRQN on DoomHealthGather-v0, up to 20,000 steps
 default: &paper
   policy: MultiInputPolicy
   n_timesteps: 300_000
@@ -14,9 +13,8 @@ default: &paper
   sequence_length: 5
   store_states: false
   balance_losses: false
-  policy_kwargs: dict(hidden_size=256, n_critics=1, layer_norm=False, use_changes=False, echo=False, use_novelty=False, image_encoder="nature", net_arch=[256])
+  policy_kwargs: dict(hidden_size=256, layer_norm=False, use_changes=False, echo=False, use_novelty=False, image_encoder="nature", net_arch=[256])
 
-# checked with DRQN on KungFuMaster, up to 20,000 steps, by when it is no better than random actions.
 atari:
   <<: *paper
   env_wrapper:

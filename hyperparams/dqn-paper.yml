@@ -1,6 +1,5 @@
 # SB3's DQN on single frames, with the settings that the SVQN paper gives for all its baselines.
 
-# checked on DoomHealthGather-v0
 default:
   policy: MultiInputPolicy
   n_timesteps: 300_000
@@ -10,7 +9,6 @@ default:
   learning_rate: 1.0e-4
   gamma: 0.95
 
-# checked on KungFuMaster, up to 20,000 steps, by when it is no better than random actions.
 atari:
   policy: CnnPolicy
   env_wrapper:

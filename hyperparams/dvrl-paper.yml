@@ -1,7 +1,7 @@
 # DVRL as its authors ran it: python -m rl_zoo3.train --algo dvrl -conf dvrl-paper --env MountainHike-v0
 # These are published settings, and have not been run to their end here.
 
-# checked on MountainHike-v0, which these settings are for, up to 20,000 steps, by when it is no better than random actions.
+# These settings are for MountainHike-v0.
 default:
   policy: MultiInputPolicy
   n_timesteps: 25_000_000
@@ -9,7 +9,6 @@ default:
   balance_losses: false
   policy_kwargs: dict(n_particles=30, hidden_size=128)
 
-# checked on KungFuMaster, up to 4,000 steps, by when it is no better than random actions.
 # Gradients reach back 50 steps.
 atari: &pixels
   policy: MultiInputPolicy
@@ -22,7 +21,6 @@ atari: &pixels
   burn_in: 45
   policy_kwargs: dict(n_particles=15, hidden_size=256, net_arch=[])
 
-# checked on DoomHealthGather-v0, up to 20,000 steps.
 # The SVQN paper gives no settings for DVRL on ViZDoom. These are those for Atari, with that paper's discount.
 DoomHealthGather-v0: &doom
   <<: *pixels

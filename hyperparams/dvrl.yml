@@ -1,6 +1,6 @@
 # DVRL's settings for rl-zoo3. What a block leaves out is the constructor's default.
 
-# checked on MountainHike-v0. The filter is small enough for a CPU; dvrl-paper.yml has the paper's.
+# The filter is small enough for a CPU; dvrl-paper.yml has the paper's.
 default:
   policy: MultiInputPolicy
   n_timesteps: 1_000_000

@@ -1,5 +1,5 @@
 # The SVQN paper's settings: python -m rl_zoo3.train --algo svqn -conf svqn-paper --env DoomHealthGather-v0
-# The paper gives no network sizes, batch size or buffer size. docs/svqn.md lists what still differs.
+# The paper gives no network sizes, batch size or buffer size. docs/objectives.md lists what still differs.
 
 # The ViZDoom tasks take this block.
 default: &paper
@@ -21,7 +21,7 @@ default: &paper
   kl_coef: 0.01
   reconstruction_coef: 1.0
   prediction_coef: 0.0
-  policy_kwargs: dict(hidden_size=256, latent_dim=64, q_input="latent", n_critics=1, layer_norm=False, use_novelty=False, image_encoder="nature", net_arch=[256])
+  policy_kwargs: dict(hidden_size=256, latent_dim=64, q_input="latent", layer_norm=False, use_novelty=False, image_encoder="nature", net_arch=[256])
 
 # The Flickering games take this block too, with AtariWrapper's reward clipping alone.
 # The paper says 10M steps in Section 5.2 and 1M in Appendix E, and otherwise follows DQN.

@@ -1,5 +1,5 @@
 # The VMOC paper's settings, read literally: python -m rl_zoo3.train --algo vmoc -conf vmoc-paper --env HalfCheetah-v5
-# The paper gives no learning rate, batch size or tau, so those are SAC's. docs/vmoc.md lists what still differs.
+# The paper gives no learning rate, batch size or tau, so those are SAC's. docs/objectives.md lists what still differs.
 
 default:
   policy: MlpOptionPolicy

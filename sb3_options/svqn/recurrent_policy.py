@@ -66,7 +66,7 @@ class RecurrentPolicy(StatefulPolicy):
                 raise ValueError(f"{name}=True remembers observations, but rnn_type=None means no memory. Change one of them.")
         # A Q-network is its own policy, so it cannot be shown more than the policy.
         self._acts_on_values = not isinstance(action_space, spaces.Box) and not kwargs.get("privileged_keys")
-        # The lower of two values would cost more at every step than actions differ by.
+        # The lower of two values is a cost at every step, which can outweigh the gaps between actions.
         kwargs.setdefault("n_critics", 1 if self._acts_on_values else 2)
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
