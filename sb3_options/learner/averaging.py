@@ -87,7 +87,8 @@ class AveragedWeights(nn.Module):
         """Start again from the latest weights if anything but training has changed them."""
         entries = [entry for network in self._networks for entry in network.tensors]
         values = [getattr(latest, name) for _, latest, name in entries]
-        checksum = int(th.cat([value.reshape(-1) for value in values]).float().view(th.int32).sum()) % _MODULUS
+        # The sum may wrap round. Torch would otherwise copy every number into 64 bits first.
+        checksum = int(th.cat([value.reshape(-1) for value in values]).float().view(th.int32).sum(dtype=th.int32)) % _MODULUS
         if self.count.item() == 0 or not (self._is_training or self.checksum.item() in (checksum, UNCHECKED)):
             for (average, _, name), value in zip(entries, values, strict=True):
                 getattr(average, name).copy_(value)
