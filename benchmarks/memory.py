@@ -1,4 +1,4 @@
-"""Resident memory: of a full buffer of frames at the shipped settings, and of a run whose buffer is full.
+"""Resident memory: of a full buffer of frames, and of a run whose buffer is full.
 
 python benchmarks/memory.py buffer --algo svqn --frames 1000000
 python benchmarks/memory.py run --algo vmoc
@@ -13,12 +13,10 @@ import numpy as np
 import psutil
 import rl_zoo3
 import torch as th
-import yaml
 from stable_baselines3.common.callbacks import BaseCallback
 
 import zoo_plugin
 from sb3_options import ResumableCheckpoint
-from zoo_plugin.config import FOLDER
 
 #: About the shortest that the four games' episodes get. Each episode keeps one more frame, its last.
 EPISODE_LENGTH = 500
@@ -31,11 +29,8 @@ def resident() -> int:
 
 
 def measure_buffer(algo: str, frames: int) -> None:
-    block = yaml.safe_load((FOLDER / f"{algo}.yml").read_text())["atari"]
     algorithm: Any = rl_zoo3.ALGOS[algo]
-    model = algorithm(
-        "CnnPolicy", gym.make("FlickeringPong-v0"), buffer_size=frames, policy_kwargs=eval(block["policy_kwargs"])
-    )
+    model = algorithm("CnnPolicy", gym.make("FlickeringPong-v0"), buffer_size=frames)
     images = np.random.randint(256, size=(7, 1, 1, 84, 84), dtype=np.uint8)
     state = tuple(part + 1 for part in model.policy.initial_state(1))
     before = resident()

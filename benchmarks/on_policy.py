@@ -23,7 +23,7 @@ OPTION_METHODS = ("dac", "ahp", "ppoc", "mopg", "oc", "iopg")
 CASES = [
     *(f"{body}/{agent}" for body in ("cheetah", "hopper") for agent in ("ppo", *OPTION_METHODS, "random")),
     *(f"{body}/{agent}" for body in ("humanoid", "standup") for agent in ("ppo", "dac", "mopg", "random")),
-    *(f"hopper/{agent}" for agent in ("oc-4-envs", "oc-quick-critic", "ppoc-scaled", "mopg-scaled")),
+    *(f"hopper/{agent}" for agent in ("oc-quick-critic", "ppoc-scaled")),
     *(f"hike/{agent}" for agent in ("dvrl", "dvrl-no-bound", "svqn", "random")),
 ]
 #: The papers' 2,048 steps a rollout, from eight envs instead of one, which takes half the time.
@@ -46,12 +46,10 @@ def build(env_id: str, agent: str, seed: int) -> tuple[Any, int]:
     if agent == "ppo":
         return PPO("MlpPolicy", VecNormalize(envs_of(env_id, n_envs)), n_steps=n_steps, seed=seed), STEPS
     if agent == "svqn":
-        return sb3_options.SVQN("MlpPolicy", envs_of(env_id, 1), n_steps=3, seed=seed), STEPS // 20
+        return sb3_options.SVQN("MlpPolicy", envs_of(env_id, 1), seed=seed), STEPS // 20
     if agent.startswith("dvrl"):
         envs, arguments = with_scaled_rewards(env_id, 16), SMALL_FILTER | {"bound_coef": float(agent == "dvrl")}
         return sb3_options.DVRL("MlpPolicy", envs, seed=seed, **arguments), STEPS  # type: ignore[arg-type]
-    if agent == "oc-4-envs":
-        return sb3_options.OC("MlpPolicy", envs_of(env_id, 4), seed=seed), STEPS
     if agent == "oc-quick-critic":
         return sb3_options.OC("MlpPolicy", with_scaled_rewards(env_id, 16), target_update_interval=1, seed=seed), STEPS
     algorithm = getattr(sb3_options, agent.removesuffix("-scaled").upper())

@@ -34,4 +34,4 @@ def margin(values: list[float]) -> float:
 
 def with_margin(values: list[float]) -> str:
     """The mean and half its 95% interval."""
-    return f"{np.mean(values):.4g} ± {margin(values):.3g}"
+    return f"{np.mean(values):.1f} ± {margin(values):.1f}"

@@ -130,7 +130,7 @@ def is_met(scores: Sequence[float]) -> bool:
     return round(float(np.mean(scores)), 9) >= 1 and round(min(scores), 9) >= 0.5
 
 
-def _shown(value: float, row: Row) -> str:
+def shown(value: float, row: Row) -> str:
     return f"{value:.0%}" if row.measure == "success" else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
@@ -139,11 +139,11 @@ def _cells(name: str, runs: list[Record]) -> list[str]:
     return [
         name,
         f"{runs[0]['steps']:,}",
-        _shown(runs[0]["random"], row),
-        _shown(row.target, row),
-        _shown(float(np.mean([figure(run) for run in runs])), row),
-        "; ".join(f"{run['seed']}: {_shown(figure(run), row)}" for run in runs),
-        _shown(min(min(run["evaluations"][-5:]) for run in runs), row),
+        shown(runs[0]["random"], row),
+        shown(row.target, row),
+        shown(float(np.mean([figure(run) for run in runs])), row),
+        "; ".join(f"{run['seed']}: {shown(figure(run), row)}" for run in runs),
+        shown(min(min(run["evaluations"][-5:]) for run in runs), row),
         f"{np.mean([scaled(run) for run in runs]):.2f}",
         ("yes" if is_met([scaled(run) for run in runs]) else "no") + ("" if seeds == SEEDS else "\\*"),
         f"{np.mean([run['seconds'] for run in runs]):,.0f}",

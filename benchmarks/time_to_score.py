@@ -1,6 +1,6 @@
 """Steps and seconds, from the start of Python, until the zoo's training reaches a score.
 
-python benchmarks/time_to_score.py walker cartpole repeat    # run the seeds that the results file lacks, then summarise
+python benchmarks/time_to_score.py walker pendulum repeat    # run the seeds that the results file lacks, then summarise
 
 The algorithms of a seed share one core, which the system hands back and forth, and each is charged its own processor time.
 That is the wall-clock time that it would take alone, and drifts in the machine's speed fall on all.
@@ -36,22 +36,22 @@ class Race(NamedTuple):
 
 
 #: A peer is stopped once it has taken this many times as long as we did.
-PATIENCE = 3
+PATIENCE = 5
 #: The steps between two reports of a side's time. Every evaluation falls on one.
 REPORT_INTERVAL = 100
 #: The zoo has no blocks for the v5 tasks. These are its settings for v4, but CrossQ keeps its own, narrower critics.
 ON_MUJOCO = {
     "VMOC": "vmoc",
     "SAC": "sac -conf sac-mujoco",
-    "TQC": "tqc -conf sac-mujoco",
+    "PPO": "ppo -conf ppo-mujoco",
     "CrossQ": "crossq -conf sac-mujoco -params learning_starts:5000",
     **({"SBX's SAC": "sbx -conf sac-mujoco"} if importlib.util.find_spec("sbx") else {}),
 }
 RACES = {
     "cheetah": Race("HalfCheetah-v5", 5000, ON_MUJOCO, "--eval-freq 2000 --eval-episodes 2"),
     "walker": Race("Walker2d-v5", 2500, ON_MUJOCO, "--eval-freq 2000 --eval-episodes 3"),
-    "cartpole": Race(
-        "CartPoleNoVel-v1", 475, {"SVQN": "svqn", "RecurrentPPO": "ppo_lstm"}, "--eval-freq 2000 --eval-episodes 5"
+    "pendulum": Race(
+        "PendulumNoVel-v1", -200, {"SVQN": "svqn", "RecurrentPPO": "ppo_lstm"}, "--eval-freq 1000 --eval-episodes 20"
     ),
     "repeat": Race(
         "popgym-RepeatPreviousEasy-v0",

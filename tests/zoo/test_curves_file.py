@@ -90,9 +90,8 @@ def test_a_fault_is_named_with_its_file_row_and_column(contents, message, read):
         read(contents)
 
 
-@pytest.mark.parametrize("suite", ["control", "doom", "memory"])
-def test_stored_curves_are_read_as_they_were_written(suite):
-    file = ROOT / "benchmarks/results" / suite / "curves.csv"
+def test_stored_curves_are_read_as_they_were_written():
+    file = ROOT / "tests/fixtures/v2/curves.csv"
     pd.testing.assert_frame_equal(read_curves(file), pd.read_csv(file))
 
 

@@ -1,0 +1,24 @@
+"""The results page says what the stored records do."""
+
+import json
+
+import results_file
+import tables
+
+
+def test_the_page_has_the_tables_that_the_records_give():
+    page = tables.PAGE.read_text()
+    assert all(f"<!-- {name} -->\n\n|" in page for name in tables.TABLES)
+    assert tables.with_tables(page) == page, "Run benchmarks/tables.py."
+
+
+def test_a_row_shows_the_reported_seeds_of_its_last_code_at_the_defaults(tmp_path, monkeypatch):
+    def record(seed, value, code, variant=""):
+        labels = {"row": "Tiger", "seed": seed, "code": code, "commit": code, "variant": variant}
+        return json.dumps(labels | {"evaluations": [value] * 3, "random": -45, "seconds": 9}) + "\n"
+
+    records = [record(2, 1, "old"), record(1, 5, "new"), record(0, 4, "new"), record(100, 2, "new"), record(0, 3, "x", "-n 1")]
+    (tmp_path / "suite.jsonl").write_text("".join(records))
+    monkeypatch.setattr(results_file, "FOLDER", tmp_path)
+    page = tables.with_tables("<!-- suite -->\n\n| stale |\n\nAfter.\n")
+    assert page.endswith("---|\n| SVQN | Tiger | 30,000 | -45 | 4.8 | 4; 5 | no | 9 | new |\n\nAfter.\n")
