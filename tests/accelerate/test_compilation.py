@@ -46,8 +46,8 @@ def test_the_update_traces_as_one_graph_and_matches_eager(algorithm, make_env, s
     monkeypatch.setattr(th, "compile", partial(th.compile, backend=backend))
     compiled, plain = (trained(algorithm, make_env(), compile_update=flag, **settings) for flag in (True, False))
     # A delayed policy has a graph with its loss and one without.
-    # The skills have their own.
-    learners = 1 + (getattr(plain.policy, "skills", None) is not None)
+    # The skills have their own. They take turns with the explorer, so the task's come with its loss and without.
+    learners = 1 + 2 * (getattr(plain.policy, "skills", None) is not None)
     assert len(graphs) == learners * (1 + (plain.action_space == BOX)) and compiled._n_updates == 4
     assert compiled.policy.state_dict().keys() == plain.policy.state_dict().keys()
     assert th.allclose(weights(compiled), weights(plain), rtol=1e-4, atol=2e-5)
@@ -66,7 +66,7 @@ def test_skills_and_options_with_memory_trace_too(make, monkeypatch):
     )
     if make is with_skills:
         model.learn_options(24).learn(4, reset_num_timesteps=False)
-    assert model.learn(28)._n_updates and 0 < len(graphs) <= 3
+    assert model.learn(28)._n_updates and 0 < len(graphs) <= 4
 
 
 def test_without_a_compiler_training_warns_once_and_goes_on():

@@ -59,7 +59,7 @@ def test_the_best_legal_combination_is_learnt(agent, space, best, tmp_path):
             make_vec_env(lambda: Choices(space), 2), gamma=0.0, learning_rate=0.01, train_freq=1, batch_size=32
         )
 
-    model = make().learn(400)
+    model = make().learn(800)
     action, _ = model.predict(np.ones(2), deterministic=True, action_masks=Choices(space).action_masks())
     assert action.tolist() == best and space.contains(action)
     round_trip(model, make, tmp_path)

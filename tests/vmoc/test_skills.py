@@ -172,6 +172,7 @@ def test_predict_runs_the_skills_only_while_their_returns_lead():
 
     steps = [(Behavior.TASK, 0.0), (Behavior.CHOSEN_SKILLS, 1.0), (Behavior.TASK, 2.0), (Behavior.TASK, 0.0)]
     assert [runs_the_skill(*step) for step in steps] == [False, True, False, True]
+    assert not runs_the_skill(Behavior.TASK, 2.0) and not runs_the_skill(Behavior.RANDOM_SKILLS, 9.0)
 
 
 def test_the_chooser_s_loss_equals_a_plain_calculation():

@@ -12,7 +12,7 @@ from sb3_options.vmoc.policies import MlpOptionPolicy
 from sb3_options.vmoc.skills.plan import Plan
 
 WITH_SKILLS = (Behavior.RANDOM_SKILLS, Behavior.CHOSEN_SKILLS)
-#: The weights of these ways to explore, beside the explorer's of 1. The last is for a chooser that is active.
+#: The weights of these ways to explore, beside the explorer's of 1. The last is for while skills lead the task.
 _RANDOM_SKILLS, _CHOSEN_SKILLS = 2.0, (0.3, 2.0)
 #: The fewest steps for which options are held, and the fewest for which that pace is kept.
 _SHORTEST_HOLD, _PHASE = 10, 250
@@ -50,7 +50,7 @@ class SkillEpisodes(OpenEpisodes):
         self._random_options = [RandomOptions() for _ in range(n_envs)]
 
     def ways_to_explore(self) -> dict[Behavior, float]:
-        chosen = _CHOSEN_SKILLS[int(self.chooser.is_active)]
+        chosen = _CHOSEN_SKILLS[bool(self.chooser.is_active) or self.progress.leads(Behavior.RANDOM_SKILLS)]
         return super().ways_to_explore() | {Behavior.RANDOM_SKILLS: _RANDOM_SKILLS, Behavior.CHOSEN_SKILLS: chosen}
 
     def next_behavior(self, warming_up: bool) -> Behavior:
@@ -77,6 +77,7 @@ class SkillEpisodes(OpenEpisodes):
         if self.ignores_rewards:
             return
         super().count(behavior, total_reward, length, is_warm_up)
-        if any(map(self.progress.has_run, WITH_SKILLS)):
-            # Returns decide this, since the error of a learnt value is larger than the gaps between options.
-            self.chooser.is_active.fill_(any(map(self.progress.leads, WITH_SKILLS)))
+        if tried := [way for way in WITH_SKILLS if self.progress.has_run(way)]:
+            # Returns decide this, since the error of a learnt value is larger than the gaps between options. They are the
+            # chooser's own once it has any: a random skill's lucky arrival does not show that it has learnt the way.
+            self.chooser.is_active.fill_(self.progress.leads(tried[-1]))
