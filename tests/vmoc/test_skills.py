@@ -203,7 +203,7 @@ QUICK = {"learning_starts": 150, "batch_size": 32, "train_freq": 1, "learning_ra
 @pytest.mark.parametrize(("discrete", "cost"), [(False, 1e-3), (True, 0.0)])
 def test_skills_solve_a_sparse_task_that_one_option_never_sees_the_end_of(discrete, cost):
     def trained(**settings):
-        return with_skills(Corridor(discrete, cost=cost), {"use_novelty": False}, **QUICK | settings).learn(1200)
+        return with_skills(Corridor(discrete, cost=cost), {"use_novelty": False}, **QUICK | settings).learn(1600)
 
     assert not trained(n_options=1, train_freq=4).replay_buffer.terminations().any()
     assert ends_at(trained(n_options=3), Corridor(discrete)) >= 20
