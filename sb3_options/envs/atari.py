@@ -34,8 +34,10 @@ class FlickeringAtariEnv(gym.Env):
     ) -> None:
         gym.register_envs(require("ale_py", "atari"))
         require("cv2", "atari")
-        sticky = {"repeat_action_probability": checks.number(0, 1)("repeat_action_probability", repeat_action_probability)}
-        emulator = gym.make(f"{game}NoFrameskip-v4", render_mode=render_mode, disable_env_checker=True, **sticky)
+        sticky = checks.number(0, 1)("repeat_action_probability", repeat_action_probability)
+        emulator = gym.make(
+            f"{game}NoFrameskip-v4", render_mode=render_mode, disable_env_checker=True, repeat_action_probability=sticky
+        )
         frames: gym.Env = gym.wrappers.AtariPreprocessing(emulator, noop_max=30, frame_skip=4, grayscale_newaxis=True)
         frames = EpisodicLifeEnv(frames) if checks.flag("episodic_life", episodic_life) else frames
         frames = FireResetEnv(frames) if checks.flag("fire_reset", fire_reset) else frames

@@ -9,7 +9,7 @@ from sb3_options.networks.distributions import Gaussian
 from sb3_options.networks.echo import Echo
 from sb3_options.networks.encoder import Encoder
 from sb3_options.replay.views import OptionSamples, SequenceSamples
-from sb3_options.support.spaces import TensorObservation, map_parts, parts
+from sb3_options.support.spaces import TensorObservation, as_rows, map_parts, parts
 
 
 def perceive_steps(encoder: Encoder, steps: OptionSamples) -> Transitions:
@@ -42,7 +42,7 @@ def perceive_steps(encoder: Encoder, steps: OptionSamples) -> Transitions:
 
 def perceive_windows(encoder: Encoder, belief: Belief, windows: SequenceSamples) -> Transitions:
     """Windows, in one unroll. The policy's loss does not reach the belief: it would fight the critics for the memory."""
-    rows = map_parts(lambda part: part.flatten(0, 1), windows.observations)
+    rows = as_rows(windows.observations)
     inputs = encoder.preprocessor(rows)
     beliefs, posterior = _unroll(encoder, belief, windows, inputs)
     length, n_windows = windows.mask.shape
@@ -95,7 +95,7 @@ def _unroll(
         early_changes, changes = changes.tensor_split([-len(windows.previous_actions)])
     if burn_in is not None:
         with th.no_grad():
-            early = encoder(map_parts(lambda part: part.flatten(0, 1), burn_in.observations)).unflatten(0, burn_in.mask.shape)
+            early = encoder(as_rows(burn_in.observations)).unflatten(0, burn_in.mask.shape)
             embedded = belief.embed(_with(early, early_changes), burn_in.previous_actions)
             state = belief.memory.burn_in(embedded, burn_in.mask, state)
     features = _with(_extract(encoder, inputs, windows.mask.numel()).unflatten(0, (-1, len(state))), changes)

@@ -93,8 +93,9 @@ class Progress:
 
         They take turns. By chance, a task with few, long episodes could go without one of them.
         """
+        share, total = self.share(), sum(ways.values())
         for way, weight in ways.items():
-            self.episodes_owed[way] += self.share() * weight / sum(ways.values())
+            self.episodes_owed[way] += share * weight / total
         if self.episodes_owed[list(ways)].sum() < 0.5:
             return Behavior.TASK
         chosen = max(ways, key=lambda way: self.episodes_owed[way])

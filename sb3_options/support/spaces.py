@@ -195,3 +195,8 @@ def check_spaces(observation_space: spaces.Space, action_space: spaces.Space) ->
             f"The action bounds {action_space.low.min():g} to {action_space.high.max():g} are too wide to scale actions to. "
             "Give the env the bounds that its actions really have, with gymnasium.wrappers.TransformAction."
         )
+
+
+def as_rows(frames: TensorObservation) -> TensorObservation:
+    """(time, batch, ...) to (time * batch, ...)."""
+    return map_parts(lambda part: part.flatten(0, 1), frames)

@@ -7,7 +7,7 @@ from stable_baselines3.common.policies import BasePolicy
 from sb3_options.common import settings
 from sb3_options.learner.objective import Objective, Transitions
 from sb3_options.replay.views import SequenceSamples
-from sb3_options.support.spaces import map_parts
+from sb3_options.support.spaces import as_rows
 from sb3_options.svqn.dropout import drop_frames, droppable_keys
 from sb3_options.svqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_options.svqn.predictor import WEIGHT
@@ -97,7 +97,7 @@ class SVQN(RecurrentAlgorithm):
             return super()._perceive(samples)
         shown = drop_frames(samples.observations, droppable_keys(self.policy.acting_layout.space), self.frame_dropout)
         # The model is still taught what the hidden frames held.
-        inputs = self.policy.encoder.preprocessor(map_parts(lambda part: part.flatten(0, 1), samples.observations))
+        inputs = self.policy.encoder.preprocessor(as_rows(samples.observations))
         return super()._perceive(samples._replace(observations=shown))._replace(windows=samples, inputs=inputs)
 
     def _make_objectives(self) -> list[Objective]:
