@@ -55,7 +55,7 @@ def _added_entry(name: str, fresh: Tensor, weights: dict[str, Tensor]) -> dict[s
         return {name: fresh}
     if name.endswith(".gains"):
         return {name: th.ones_like(fresh)}
-    if name.endswith(".shrinking"):
+    if name.endswith((".shrinking", ".surplus_gap")):
         return {name: th.zeros_like(fresh)}
     if ".fourth_moment." in name:
         # It starts as a Gaussian's, so that the inputs change gradually.
