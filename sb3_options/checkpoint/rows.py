@@ -19,16 +19,16 @@ FORMAT_VERSION = 1
 _HER_ARRAYS = ("ep_start", "ep_length", "_current_ep_start")
 
 
-def _columns(buffer: ReplayBuffer) -> dict[str, np.ndarray]:
-    """The arrays with an entry per row and env."""
+def _columns(buffer: ReplayBuffer, rows: slice) -> dict[str, Any]:
+    """Views of the arrays with an entry per row and env."""
     if isinstance(buffer, EpisodeBuffer):
-        return buffer.columns
+        return buffer.view(rows)
     found = {}
     for name, value in vars(buffer).items():
         for key, array in value.items() if isinstance(value, dict) else [("", value)]:
             if isinstance(array, np.ndarray) and array.shape[:2] == (buffer.buffer_size, buffer.n_envs):
                 found[f"{name}/{key}".rstrip("/")] = array
-    return {name: array for name, array in found.items() if array.dtype != object and name not in _HER_ARRAYS}
+    return {name: array[rows] for name, array in found.items() if array.dtype != object and name not in _HER_ARRAYS}
 
 
 def check_supported(buffer: ReplayBuffer) -> None:
@@ -37,7 +37,7 @@ def check_supported(buffer: ReplayBuffer) -> None:
 
 
 def _write_rows(folder: Path, buffer: ReplayBuffer, start: int, stop: int) -> str:
-    arrays = {name: column[start:stop] for name, column in _columns(buffer).items()}
+    arrays = _columns(buffer, slice(start, stop))
     for name, array in arrays.items():
         # The extremes show NaN and infinity without a temporary array as large as the rows.
         if array.dtype.kind == "f" and array.size and not np.isfinite([array.min(), array.max()]).all():
@@ -96,8 +96,8 @@ def _read_rows(buffer: ReplayBuffer, archive: Archive) -> None:
         for place in np.ndindex(stop - start, buffer.n_envs):
             buffer.final_frames.pop((start + place[0], place[1]), None)
         read_final_frames(buffer, archive)
-    for name, column in _columns(buffer).items():
-        archive.read_into(name, column[start:stop])
+    for name, column in _columns(buffer, slice(start, stop)).items():
+        archive.read_into(name, column)
 
 
 def restore(folder: Path, buffer: ReplayBuffer, entry: dict[str, Any]) -> None:

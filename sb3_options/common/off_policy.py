@@ -45,7 +45,7 @@ from sb3_options.support.spaces import ObservationLayout, choice_sizes
 
 #: The settings that decide what a replay buffer stores, rather than how it is read.
 _STORAGE_SETTINGS = ("buffer_size", "replay_buffer_class", "replay_buffer_kwargs", "store_states")
-#: With ``buffer_size="auto"``, the stored images take at most this much memory.
+#: With ``buffer_size="auto"``, the stored images take at most this much memory, even if they do not compress.
 _IMAGE_BYTES = 2 << 30
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ReplayAlgorithm")
@@ -92,8 +92,7 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         super()._configure(arguments, support_multi_env=True, sde_support=False, **for_sb3)
 
     def automatic_settings(self) -> dict[str, Any]:
-        layout = ObservationLayout(self.observation_space)
-        size = sum(math.prod(shape) for key, shape in layout.shapes.items() if layout.is_image(key))
+        size = ObservationLayout(self.observation_space).image_bytes
         return {"buffer_size": min(1_000_000, _IMAGE_BYTES // max(size, 1))}
 
     def _check_settings(self) -> None:
@@ -289,14 +288,15 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             )
         self._need_env()
         self._vectorize_noise()
-        reserve(self.replay_buffer, total_timesteps)
         keep_temporaries_on_heap()
         # With this flag set, SB3 would mark the buffer's last transition as terminal.
         optimize_memory_usage, self.optimize_memory_usage = self.optimize_memory_usage, False
         try:
-            return super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+            prepared = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         finally:
             self.optimize_memory_usage = optimize_memory_usage
+        reserve(self.replay_buffer, total_timesteps, self._last_obs)
+        return prepared
 
     def _forget_episodes(self) -> None:
         super()._forget_episodes()

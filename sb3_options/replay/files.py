@@ -50,7 +50,7 @@ def save_buffer(buffer: EpisodeBuffer, path: PathOrFile) -> None:
         "columns": sorted(buffer.columns),
         "spaces": _describe_spaces(buffer),
     }
-    arrays = {name: column[: buffer.size()] for name, column in buffer.columns.items()}
+    arrays = buffer.view(slice(buffer.size()))
     with atomic_write(path, ".pkl") as file:
         write_archive(file, header, arrays | final_frame_arrays(buffer, buffer.final_frames))
 
@@ -85,7 +85,7 @@ def load_buffer(path: PathOrFile, make_buffer: Callable[[int, int], EpisodeBuffe
                     f"The buffer in {path} has {name} from {header['spaces'][name]}, but the model needs {space}."
                 )
         buffer.pos, buffer.full = header["pos"], header["full"]
-        for name, column in buffer.columns.items():
-            archive.read_into(name, column[: buffer.size()])
+        for name, column in buffer.view(slice(buffer.size())).items():
+            archive.read_into(name, column)
         read_final_frames(buffer, archive)
     return buffer

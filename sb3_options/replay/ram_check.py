@@ -4,15 +4,19 @@ import math
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
 
+from sb3_options.replay.images import compressed_size
 from sb3_options.replay.ring import EpisodeBuffer
 
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 #: By the controller's name, which is empty in version 2: the limit's file, and the statistic of what cannot be evicted.
 _CGROUP_FILES = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
+#: Images count for at least this share of their size, since a first frame may be blank. Atari's shrink to less.
+_COMPRESSED_SHARE = 0.15
 
 
 def keep_temporaries_on_heap() -> None:
@@ -36,21 +40,28 @@ def _room_in_cgroups() -> Iterator[int]:
                     yield max(int(limit) - int(statistics.get(used_name, 0)), 0)
 
 
-def reserve(buffer: EpisodeBuffer, steps: int) -> None:
-    """Allocate the buffer. Raise if ``steps`` more transitions cannot fit, and warn if only the whole buffer cannot."""
+def reserve(buffer: EpisodeBuffer, steps: int, observation: Any = None) -> None:
+    """Allocate the buffer. Raise if ``steps`` more transitions cannot fit, and warn if the whole buffer might not.
+
+    :param observation: A batch of observations, which shows how far their images compress.
+    """
     available = min([psutil.virtual_memory().available, *_room_in_cgroups()])
-    free_rows = buffer.buffer_size - buffer.size()
+    free_rows, layout = buffer.buffer_size - buffer.size(), buffer.layout
     fitting = (buffer.size() + available // buffer.row_bytes) * buffer.n_envs
     message = (
         f"A replay buffer of {buffer.buffer_size * buffer.n_envs:,} transitions takes "
-        f"{buffer.buffer_size * buffer.row_bytes / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are available. "
-        f"Lower buffer_size to well under {fitting:,}."
+        f"{buffer.buffer_size * buffer.row_bytes / 1e9:,.1f} GB{' before compression' * layout.has_images}, and "
+        f"{available / 1e9:,.1f} GB are available. Lower buffer_size to well under {fitting:,}."
     )
-    if min(free_rows, math.ceil(steps / buffer.n_envs)) * buffer.row_bytes > available:
+    shown = {} if observation is None else layout.as_stored(observation)
+    compressed = sum(compressed_size(images) for key, images in shown.items() if layout.is_image(key))
+    raw = layout.image_bytes * buffer.n_envs
+    least_row_bytes = buffer.row_bytes - raw + max(compressed, _COMPRESSED_SHARE * raw)
+    if min(free_rows, math.ceil(steps / buffer.n_envs)) * least_row_bytes > available:
         raise ValueError(message)
     try:
         _ = buffer.columns
     except MemoryError as error:
         raise ValueError(message) from error
     if free_rows * buffer.row_bytes > available:
-        warnings.warn(f"{message} This run is too short to fill it.", stacklevel=2)
+        warnings.warn(f"{message} This run may not fill it.", stacklevel=2)

@@ -13,6 +13,7 @@ from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_options.replay.hindsight import INFO_BYTES, Hindsight, NewGoals, encode_info
+from sb3_options.replay.images import CompressedImages
 from sb3_options.support.spaces import Observation, ObservationLayout, TensorObservation, action_size, join, map_parts, parts
 
 #: The shape and the dtype of one entry of a column.
@@ -41,7 +42,8 @@ class EpisodeBuffer(ReplayBuffer):
 
     A transition's next observation is the one in the following row. Where there is no such row (the episode ended
     or was cut, or the row is the newest), it is in the side table ``final_frames``. ``episode_steps`` counts from 0 in
-    each unbroken run of transitions, so a row never changes once written. Memory is allocated on first use.
+    each unbroken run of transitions, so a row never changes once written. Memory is allocated on first use, and images
+    are compressed.
 
     :param buffer_size: The most transitions to keep, over all envs.
     :param optimize_memory_usage: Observations are stored once with either value.
@@ -126,12 +128,18 @@ class EpisodeBuffer(ReplayBuffer):
         }
 
     @cached_property
-    def columns(self) -> dict[str, np.ndarray]:
+    def columns(self) -> dict[str, Any]:
         """The arrays, each of shape (rows, envs, ...)."""
-        return {name: self._allocate(spec) for name, spec in self.column_specs().items()}
+        return {name: self._allocate(name, spec) for name, spec in self.column_specs().items()}
 
-    def _allocate(self, spec: ColumnSpec) -> np.ndarray:
-        return np.zeros((self.buffer_size, self.n_envs, *spec[0]), spec[1])
+    def _allocate(self, name: str, spec: ColumnSpec) -> np.ndarray | CompressedImages:
+        shape = (self.buffer_size, self.n_envs, *spec[0])
+        is_image = any(name == f"observations/{key}" and self.layout.is_image(key) for key in self.layout.shapes)
+        return CompressedImages(shape) if is_image else np.zeros(shape, spec[1])
+
+    def view(self, rows: slice) -> dict[str, Any]:
+        """Some rows of each column, without a copy."""
+        return {name: one.view(rows) if isinstance(one, CompressedImages) else one[rows] for name, one in self.columns.items()}
 
     @property
     def observations(self) -> Observation:  # type: ignore[override]
@@ -148,7 +156,7 @@ class EpisodeBuffer(ReplayBuffer):
 
     @property
     def row_bytes(self) -> int:
-        """The memory that one row takes."""
+        """The memory that one row takes before compression."""
         return self.n_envs * sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in self.column_specs().values())
 
     def enable_masks(self) -> None:
@@ -156,7 +164,7 @@ class EpisodeBuffer(ReplayBuffer):
         if not self.masked:
             self.masked = True
             spec = self.frame_specs()[ILLEGAL_ACTIONS]
-            self.columns[ILLEGAL_ACTIONS] = self._allocate(spec)
+            self.columns[ILLEGAL_ACTIONS] = self._allocate(ILLEGAL_ACTIONS, spec)
             for frame in self.final_frames.values():
                 frame[ILLEGAL_ACTIONS] = np.zeros(*spec)
 
@@ -330,12 +338,16 @@ class EpisodeBuffer(ReplayBuffer):
         self, keys: list[str], rows: np.ndarray, envs: np.ndarray, env: VecNormalize | None, goals: NewGoals | None
     ) -> dict[str, th.Tensor]:
         """Some parts of the observations at (times, batch) rows. The others, such as images, would take far longer."""
-        places = rows % self.buffer_size * self.n_envs + envs
+        rows = rows % self.buffer_size
         # A VecNormalize needs every part, so one step stands in for those that are not wanted.
         frames = {}
         for key, shape in self.layout.shapes.items():
-            steps = self.columns[name := f"observations/{key}"].reshape(-1, *shape)
-            frames[name] = steps.take(places if key in keys else places[:1], axis=0)
+            column, wanted = self.columns[name := f"observations/{key}"], rows if key in keys else rows[:1]
+            # This is several times as quick as indexing an array, and the rows can be many.
+            is_array = isinstance(column, np.ndarray)
+            frames[name] = (
+                column.reshape(-1, *shape).take(wanted * self.n_envs + envs, 0) if is_array else column[wanted, envs]
+            )
         if goals is not None:
             goals.show(frames)
         observations = parts(self._normalize_obs(self._observation(frames), env))

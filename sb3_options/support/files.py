@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import uuid
 import zipfile
@@ -15,6 +16,8 @@ import numpy as np
 PathOrFile = str | os.PathLike[str] | io.BufferedIOBase
 
 _HEADER = "header.json"
+#: An array is written and read in pieces of about so many entries, so that no second copy of it is made.
+_PIECE = 1 << 22
 
 
 def check_version(kind: str, found: Any, supported: int, source: Any) -> None:
@@ -69,13 +72,26 @@ def find_file(source: PathOrFile, default_suffix: str) -> Any:
     return suffixed if not path.is_file() and suffixed.is_file() else path
 
 
-def write_archive(file: IO[bytes], header: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-    """Write a JSON header and arrays as an ``.npz`` archive, without copying the arrays."""
+def _pieces(shape: tuple[int, ...]) -> Iterator[tuple[Any, tuple[int, ...]]]:
+    """The index and the shape of each piece of an array."""
+    step = max(_PIECE // max(math.prod(shape[1:]), 1), 1)
+    for start in range(0, shape[0], step):
+        yield slice(start, start + step), (min(step, shape[0] - start), *shape[1:])
+
+
+def write_archive(file: IO[bytes], header: dict[str, Any], arrays: Mapping[str, Any]) -> None:
+    """Write a JSON header and arrays, or what can be sliced as arrays, as an ``.npz`` archive."""
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_HEADER, json.dumps(header))
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                if isinstance(array, np.ndarray):
+                    np.lib.format.write_array(member, array, allow_pickle=False)
+                    continue
+                description = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+                np.lib.format.write_array_header_1_0(member, description)
+                for index, _ in _pieces(array.shape):
+                    member.write(array[index].tobytes())
 
 
 class Archive:
@@ -90,8 +106,8 @@ class Archive:
         with self._archive.open(f"{name}.npy") as member:
             return np.lib.format.read_array(member, allow_pickle=False)
 
-    def read_into(self, name: str, target: np.ndarray) -> None:
-        """Fill a contiguous array a piece at a time, so that no second copy is made."""
+    def read_into(self, name: str, target: Any) -> None:
+        """Fill an array, or what can be sliced as one."""
         with self._archive.open(f"{name}.npy") as member:
             np.lib.format.read_magic(member)
             shape, _, dtype = np.lib.format.read_array_header_1_0(member)
@@ -100,10 +116,8 @@ class Archive:
                     f"The file holds '{name}' as {dtype} {shape}, but the model needs {target.dtype} {target.shape}. "
                     "Use the spaces and the network sizes that it was saved with."
                 )
-            raw = target.reshape(-1).view(np.uint8)
-            piece = 1 << 24
-            for start in range(0, len(raw), piece):
-                raw[start : start + piece] = np.frombuffer(member.read(piece), np.uint8)
+            for index, piece in _pieces(shape):
+                target[index] = np.frombuffer(member.read(math.prod(piece) * dtype.itemsize), dtype).reshape(piece)
 
 
 @contextmanager

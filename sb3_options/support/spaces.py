@@ -74,6 +74,10 @@ class ObservationLayout:
         return bool(self._images)
 
     @property
+    def image_bytes(self) -> int:
+        return sum(math.prod(self.shapes[key]) for key in self._images)
+
+    @property
     def vector_sizes(self) -> dict[str, int]:
         """The number of entries in each ``Box`` part that has too few axes for an image."""
         boxes = {key: part.shape for key, part in self.parts.items() if isinstance(part, spaces.Box)}

@@ -134,7 +134,7 @@ def test_a_buffer_that_does_not_fit_the_job_s_cgroup_is_refused(membership, fold
     (tmp_path / "memberships").write_text(f"3:cpu,cpuacct:/job\n{membership}\n")
     monkeypatch.setattr("sb3_options.replay.ram_check._MEMBERSHIPS", tmp_path / "memberships")
     monkeypatch.setattr("sb3_options.replay.ram_check._CGROUPS", tmp_path)
-    with pytest.raises(ValueError, match=r"takes 0.3 GB, and 0.1 GB are available"):
+    with pytest.raises(ValueError, match=r"takes 0.3 GB before compression, and 0.1 GB are available"):
         small(SVQN, Sampled(IMAGE), buffer_size=200_000).learn(200_000)
 
 
