@@ -207,7 +207,9 @@ class StatefulPolicy(BasePolicy):
         return None
 
     def _layers(self) -> Layers:
-        return Layers(self.net_arch, self.activation_fn, self.n_critics, self.layer_norm, self.encoder.privileged_size)
+        hidden = (self.net_arch, self.activation_fn, self.n_critics, self.layer_norm)
+        # With wide gaps, an agent that has yet to learn its image encoder settles on a few actions and stays there.
+        return Layers(*hidden, self.encoder.privileged_size, wide_gaps=not self.acting_layout.has_images)
 
     def __getattr__(self, name: str) -> Any:
         try:

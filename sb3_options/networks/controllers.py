@@ -32,6 +32,8 @@ class Layers(NamedTuple):
     #: The number of features that only the critics get, after the others.
     n_privileged: int = 0
     categorical: bool = False
+    #: Whether a Q-network holds the gaps between actions wider than they are.
+    wide_gaps: bool = True
 
 
 class Controller(nn.Module, ABC):
@@ -100,9 +102,9 @@ class QController(SoftController):
     surplus_gap: Tensor
 
     def __init__(self, n_features: int, head: ActionHead, layers: Layers, ent_coef: float | str) -> None:
-        super().__init__(head, ent_coef, first_temperature=0.01)
+        super().__init__(head, ent_coef, first_temperature=0.01 if layers.wide_gaps else 0.1)
         self.register_buffer("exploration_rate", th.zeros(()))
-        self.register_buffer("surplus_gap", th.tensor(_SURPLUS_GAP))
+        self.register_buffer("surplus_gap", th.tensor(_SURPLUS_GAP * layers.wide_gaps))
         hidden = (layers.net_arch["qf"], layers.activation_fn, layers.layer_norm)
         self.critic = DuelingEnsemble(layers.n_critics, n_features, head.size + 1, *hidden)
         self.critic_target = target_of(self.critic)

@@ -44,6 +44,7 @@ class SVQN(RecurrentAlgorithm):
     :param target_update_interval: Update the target critics every so many gradient steps.
     :param target_entropy: The entropy that a tuned ``ent_coef`` aims at, in nats. ``"auto"`` is as in VMOC.
     :param sequence_length: The number of steps in a window that get a loss, or ``"episode"`` for whole episodes.
+        ``"auto"`` is 16. Where episodes are shorter, so are its windows, and a batch has as many more.
     :param burn_in: The number of steps before a window that only warm up the recurrent state.
     :param store_states: Start windows from the recurrent state that the agent had then, kept as float16, or else from zero.
     :param core_rate: The recurrent core's learning rate, as a share of the others'.

@@ -30,9 +30,9 @@ from sb3_options.svqn.recurrent_policy import CnnPolicy, MultiInputPolicy, Recur
 _POLICY_DELAY = 2
 #: With ``n_steps="auto"``, the weight of the next step's error in a Q-network's target, times its action's probability.
 _TRACE_DECAY = 0.9
-#: With ``sequence_length="episode"``, a window has at most this many steps. It grows in strides of the second number,
-#: since every new length has to be recorded anew.
-_LONGEST_WINDOW, _WINDOW_STRIDE = 1024, 8
+#: For each word that ``sequence_length`` takes: the share of the stored steps that a window from their episode's start is
+#: to reach, its most steps, and the strides in which it changes, since every new length has to be recorded anew.
+_WINDOWS = {"auto": (0.9, 16, 2), "episode": (1.0, 1024, 8)}
 #: The windows that an echo's statistics are taken from.
 _ECHO_SAMPLE = 32
 #: The decay of the weights that read an echo, as AdamW's ``weight_decay``.
@@ -40,7 +40,7 @@ _ECHO_DECAY = 10.0
 
 
 def _window(name: str, value: Any) -> int | str:
-    return checks.choice("episode")(name, value) if isinstance(value, str) else settings.window_length(name, value)
+    return checks.choice(*_WINDOWS)(name, value) if isinstance(value, str) else settings.window_length(name, value)
 
 
 class RecurrentAlgorithm(ReplayAlgorithm):
@@ -67,8 +67,8 @@ class RecurrentAlgorithm(ReplayAlgorithm):
 
     #: The last value of the exploration schedule.
     _scheduled_rate: float | None = None
-    #: What ``sequence_length="episode"`` stands for at present.
-    _episode_window = _WINDOW_STRIDE
+    #: What a word for ``sequence_length`` stands for at present.
+    _episode_window = 16
 
     def __init__(
         self,
@@ -91,7 +91,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         target_update_interval: settings.Count = 1,
         target_entropy: settings.Target = "auto",
         *,
-        sequence_length: Annotated[int | str, _window, settings.FOR_BUFFER] = 16,
+        sequence_length: Annotated[int | str, _window, settings.FOR_BUFFER] = "auto",
         burn_in: Annotated[int, settings.burn_in, settings.FOR_BUFFER] = 0,
         store_states: settings.BufferFlag = True,
         core_rate: settings.Fraction = 1.0,
@@ -166,7 +166,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
             arguments["with_previous_frame"] = True
         if self.policy.belief.echo is not None:
             arguments["past_keys"] = self.policy.belief.echo.keys
-        return arguments | ({"sequence_length": self._episode_window} if self.sequence_length == "episode" else {})
+        return arguments | ({"sequence_length": self._episode_window} if self.sequence_length in _WINDOWS else {})
 
     def _make_objectives(self) -> list[Objective]:
         return control_objectives(self.policy.controller, self.target_entropy, self._weigh_critic_loss, self._trace_decay)
@@ -184,9 +184,10 @@ class RecurrentAlgorithm(ReplayAlgorithm):
     def _update_statistics(self, steps: DistinctSteps, weight: int) -> None:
         super()._update_statistics(steps, weight)
         buffer, echo = self.replay_buffer, self.policy.belief.echo
-        if self.sequence_length == "episode":
-            longest = min(int(buffer.episode_steps[: buffer.size()].max()) + 1, _LONGEST_WINDOW)
-            buffer.sequence_length = self._episode_window = math.ceil(longest / _WINDOW_STRIDE) * _WINDOW_STRIDE
+        if isinstance(self.sequence_length, str):
+            share, longest, stride = _WINDOWS[self.sequence_length]
+            length = min(np.quantile(buffer.episode_steps[: buffer.size()], share) + 1, longest)
+            buffer.sequence_length = self._episode_window = math.ceil(length / stride) * stride
         if echo is not None:
             rows = np.random.randint(buffer.size(), size=_ECHO_SAMPLE)
             windows = buffer.windows(rows, random_envs(buffer, rows), self._replay_normalizer)
@@ -196,6 +197,9 @@ class RecurrentAlgorithm(ReplayAlgorithm):
     def _prepare_update(self, batch_size: int) -> tuple[Any, ...]:
         buffer = self.replay_buffer
         buffer.whole_episodes = self.sequence_length == "episode"
+        if self.sequence_length == "auto":
+            # Short episodes would leave most of a batch as padding.
+            batch_size = batch_size * _WINDOWS["auto"][1] // buffer.sequence_length
         samples = buffer.sample_to_train(batch_size, self._replay_normalizer, self._favours_new_steps)
         return samples, not isinstance(self.action_space, spaces.Box) or self._n_updates % _POLICY_DELAY == 0
 

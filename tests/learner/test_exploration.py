@@ -42,7 +42,10 @@ def test_its_losses_train_nothing_of_the_task_s_agent():
 
 
 class Ladder(gym.Env):
-    """One action of three climbs a rung, and the others slip back two. Only the fourteenth pays."""
+    """One action of three climbs a rung, another one in the upper half, and the others slip back two.
+
+    Only the fourteenth pays.
+    """
 
     observation_space, action_space = spaces.Box(0, 14, (1,), np.float32), spaces.Discrete(3)
 
@@ -52,7 +55,7 @@ class Ladder(gym.Env):
         return np.float32([0]), {}
 
     def step(self, action):
-        self.rung, self.time = max(self.rung + (1 if action == 1 else -2), 0), self.time + 1
+        self.rung, self.time = max(self.rung + (1 if action == self.rung // 7 else -2), 0), self.time + 1
         return np.float32([self.rung]), float(self.rung == 14), self.rung == 14, self.time == 30, {}
 
 
