@@ -31,15 +31,15 @@ class SoftQLearning(Objective):
         temperature = controller.ent_coef() / unit
         with th.no_grad():
             next_policy = softmax_policy(
-                head, controller.values(batch.next_features).mean(0), temperature, batch.next_action_masks
+                head, controller.critic(batch.next_features).mean(0), temperature, batch.next_action_masks
             )
-            next_values = controller.values(batch.next_features, target=True).amin(0)
+            next_values = controller.critic_target(batch.next_features).amin(0)
             targets = td_targets(
                 batch.rewards / unit, batch.discounts, self._soft_value(next_policy, next_values, temperature)
             )
             if self.trace_decay:
                 targets = self._along_windows(batch, targets, next_policy, next_values)
-        q_values = controller.values(batch.features)
+        q_values = controller.critic(batch.features)
         loss = twin_loss(head.value_of(q_values, batch.actions), targets, batch.target_mask())
 
         policy = softmax_policy(head, q_values.detach().mean(0), temperature, batch.action_masks)

@@ -11,15 +11,14 @@ from sb3_options.networks.categorical import CategoricalCritic, input_gains
 from sb3_options.networks.coefficient import Coefficient
 from sb3_options.networks.distributions import Categorical
 from sb3_options.networks.heads import ActionHead, DiscreteHead
-from sb3_options.networks.layers import DuelingEnsemble, NormalizedTrunk, ScalarCritic, Trunk, target_of
+from sb3_options.networks.layers import NormalizedTrunk, ScalarCritic, Trunk, target_of
 from sb3_options.networks.normalization import RewardScale
+from sb3_options.networks.q_network import QNetwork
 
 #: Critics predict values in units of this many typical rewards, which keeps their outputs near 1.
 _VALUE_UNIT = 10.0
 #: What the largest return is in a categorical critic's unit. Its atoms reach further, which leaves room for a better policy.
 _LARGEST_VALUE = 3.5
-#: The share of a gap between a Q-network's outputs that is no gap in value, and the widest gap of which that holds.
-_SURPLUS_GAP, _WIDEST_GAP = 0.9, 0.3
 
 
 class Layers(NamedTuple):
@@ -99,36 +98,26 @@ class QController(SoftController):
     head: DiscreteHead
     #: The chance of a uniformly random action.
     exploration_rate: Tensor
-    surplus_gap: Tensor
 
-    def __init__(self, n_features: int, head: ActionHead, layers: Layers, ent_coef: float | str) -> None:
+    def __init__(self, n_features: int, head: Any, layers: Layers, ent_coef: float | str) -> None:
+        # Wide gaps start the values, and so the temperature, ten times closer to 0.
         super().__init__(head, ent_coef, first_temperature=0.01 if layers.wide_gaps else 0.1)
         self.register_buffer("exploration_rate", th.zeros(()))
-        self.register_buffer("surplus_gap", th.tensor(_SURPLUS_GAP * layers.wide_gaps))
         hidden = (layers.net_arch["qf"], layers.activation_fn, layers.layer_norm)
-        self.critic = DuelingEnsemble(layers.n_critics, n_features, head.size + 1, *hidden)
+        self.critic = QNetwork(layers.n_critics, n_features, head, *hidden, layers.wide_gaps)
         self.critic_target = target_of(self.critic)
 
     def acting_networks(self) -> list[str]:
         return ["critic"]
 
-    def values(self, features: Tensor, target: bool = False) -> Tensor:
-        """Each action's soft value, in the critics' unit: (twins, batch, actions).
-
-        The gaps that decide an action are often smaller than a network's error, so it holds them ten times as wide.
-        Trained through this, it does advantage learning (Bellemare et al., 2016), and the values stay the true ones.
-        """
-        outputs = (self.critic_target if target else self.critic)(features)
-        return outputs - self.surplus_gap * self.head.advantages(outputs.detach(), None).clamp(min=-_WIDEST_GAP)
-
     def q_values(self, features: Tensor) -> Tensor:
         """Each action's soft value, in units of return: (batch, actions)."""
-        return self.values(features).mean(0) * self.value_unit()
+        return self.critic(features).mean(0) * self.value_unit()
 
     def act(
         self, features: Tensor, state: tuple[Tensor, ...], deterministic: bool, action_masks: Tensor | None
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        values = self.values(features).mean(0)
+        values = self.critic(features).mean(0)
         if deterministic:
             return self.head.act(values, True, action_masks), ()
         log_probs = softmax_policy(self.head, values, self.ent_coef() / self.value_unit(), action_masks).log_probs

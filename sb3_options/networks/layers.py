@@ -122,15 +122,3 @@ class ScalarCritic(Ensemble):
         """The lowest twin's value, with a gradient for the inputs and without: two (batch,)."""
         lowest = self(inputs, frozen=True).squeeze(-1).amin(0)
         return lowest, lowest.detach()
-
-
-class DuelingEnsemble(Ensemble):
-    """Q-networks with one output more than there are actions: the first is added to the others, less their mean.
-
-    Errors in a state's value then leave the order of its actions alone.
-    """
-
-    def forward(self, inputs: Tensor, frozen: bool = False) -> Tensor:
-        outputs = super().forward(inputs, frozen)
-        value, advantages = outputs.split([1, outputs.shape[-1] - 1], dim=-1)
-        return advantages + (value - advantages.mean(-1, keepdim=True))

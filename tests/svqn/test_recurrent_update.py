@@ -45,21 +45,14 @@ def test_training_sees_the_q_values_that_acting_saw(rnn_type, row, settings, tol
     np.testing.assert_allclose(trained[: 6 - row].detach(), acted[row:], atol=tolerance)
 
 
-def values_of(outputs):
-    """In units of return. Up to 3, an output's gap to the best is ten times that in value."""
-    outputs = 10 * outputs.detach().double()
-    best = outputs.amax(-1, keepdim=True)
-    return th.where(best - outputs < 3, best + (outputs - best) / 10, outputs + 2.7)
-
-
 @pytest.mark.parametrize(("space", "expected"), [(None, [5, 4.9, 2.7]), (IMAGE, [5, 4, 0])])
 def test_without_images_a_q_network_holds_gaps_ten_times_as_wide_and_each_output_takes_its_own_error(space, expected):
     controller = small(SVQN, Counter() if space is None else Sampled(space)).policy.controller
-    outputs = th.tensor([[[0.5, 0.4, 0.0]]], requires_grad=True)
-    controller.critic.forward = lambda features: outputs
-    values = controller.q_values(None)[0]
-    assert values.tolist() == approx(expected)
-    assert th.autograd.grad(values[1], outputs)[0].flatten().tolist() == [0, 10, 0]
+    bias = controller.critic.output.bias
+    bias.data[0, 0] = th.tensor([0.3, 0.5, 0.4, 0.0])
+    values = controller.q_values(th.zeros(1, controller.critic.hidden[0].weight.shape[1]))[0]
+    assert values.tolist() == approx(expected, abs=1e-5)
+    assert th.autograd.grad(values[1], bias)[0].flatten().tolist() == approx([10, -10 / 3, 20 / 3, -10 / 3])
 
 
 @pytest.mark.parametrize(("length", "given", "shape"), [(3, "auto", (4, 16)), (40, "auto", (16, 4)), (3, 16, (16, 4))])
@@ -75,7 +68,7 @@ def test_the_td_loss_equals_a_plain_loop(algorithm, truncate):
     model = collected(algorithm, Counter(3, truncate), n_steps=2, gamma=0.5, ent_coef=temperature)
     policy, batch = model.policy, window(model, 0)
     beliefs = beliefs_of(model, batch)
-    online, target = (values_of(critic(beliefs[:, 0])) for critic in (policy.critic, policy.critic_target))
+    online, target = (10 * critic(beliefs[:, 0]).detach().double() for critic in (policy.critic, policy.critic_target))
 
     def value(time):
         if temperature == 0:
@@ -96,7 +89,7 @@ def test_the_default_target_takes_in_later_errors_as_far_as_the_policy_agrees(al
     model = collected(algorithm, Counter(3, truncate), gamma=0.5, ent_coef=temperature)
     policy, batch = model.policy, window(model, 0)
     beliefs = beliefs_of(model, batch)
-    online, target = (values_of(critic(beliefs[:, 0])) for critic in (policy.critic, policy.critic_target))
+    online, target = (10 * critic(beliefs[:, 0]).detach().double() for critic in (policy.critic, policy.critic_target))
     probs, lowest = (online.mean(0) / max(temperature, 1e-9)).softmax(-1), target.amin(0)
     # The second action is the policy's best and the third its worst, at which a greedy policy cuts the trace.
     actions = batch.actions[:, 0, 0]
