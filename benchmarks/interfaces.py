@@ -11,7 +11,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,10 +22,12 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import DQN, SAC, HerReplayBuffer
+from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 
-from sb3_options import SVQN, VMOC
+from sb3_options import SVQN, VMOC, ResumableCheckpoint
+from sb3_options.analysis import export_onnx
 
 ROUNDS, WARM_UP, STORED_STEPS = 5, 1000, 50_000
 Call = Callable[[], Any]
@@ -55,54 +58,112 @@ CASES = {
 }
 
 
-def interfaces(algorithm: Any, make_env: Callable[[], gym.Env], folder: Path) -> Iterator[tuple[str, Callable[[], Call]]]:
-    """Each interface's name, and a function that prepares the call to be timed."""
-    # DQN's batch is made as large as SVQN's 16 windows of 16 steps. SAC and VMOC keep their defaults.
-    settings = {"learning_starts": WARM_UP, "buffer_size": STORED_STEPS} | ({"batch_size": 256} if algorithm is DQN else {})
+@dataclass
+class Agent:
+    """An algorithm on a task. Each method that :data:`INTERFACES` names prepares a call to be timed, and returns it."""
 
-    def build(n_envs: int = 1) -> Any:
-        return algorithm("MlpPolicy", make_vec_env(make_env, n_envs), seed=0, device="cpu", **settings)
+    algorithm: Any
+    make_env: Callable[[], gym.Env]
+    folder: Path
 
-    def learning(model: Any) -> Call:
-        model.learn(WARM_UP + 240 * model.n_envs)
-        return partial(model.learn, 40 * model.n_envs, reset_num_timesteps=False)
+    @property
+    def is_ours(self) -> bool:
+        return self.algorithm in (VMOC, SVQN)
 
-    def predicting(n_envs: int) -> Call:
-        model = build().learn(WARM_UP + 8)
+    def _make(self, policy: str, env: Any, **arguments: Any) -> Any:
+        # DQN's batch is made as large as SVQN's 16 windows of 16 steps. SAC and VMOC keep their defaults.
+        arguments |= {"batch_size": 256} if self.algorithm is DQN else {}
+        return self.algorithm(
+            policy, env, learning_starts=WARM_UP, buffer_size=STORED_STEPS, seed=0, device="cpu", **arguments
+        )
+
+    def _new(self, n_envs: int = 1) -> Any:
+        return self._make("MlpPolicy", make_vec_env(self.make_env, n_envs))
+
+    def _trained(self) -> Any:
+        return self._new().learn(WARM_UP + 8)
+
+    def _filled(self) -> Any:
+        model = self._new(50)
+        model.learning_starts = 2 * STORED_STEPS
+        model.learn(STORED_STEPS).save_replay_buffer(self.folder / "buffer")
+        return model
+
+    def construction(self) -> Call:
+        return self._new
+
+    def predict(self, n_envs: int) -> Call:
+        model = self._trained()
         observations = np.stack([model.observation_space.sample() for _ in range(n_envs)])
         return lambda: [model.predict(observations, deterministic=True) for _ in range(20)]
 
-    def loading() -> Call:
-        build().learn(WARM_UP + 8).save(folder / "model")
-        return partial(algorithm.load, folder / "model", device="cpu")
+    def learn(self, n_envs: int = 1, with_goals: bool = False) -> Call:
+        goals = BitFlippingEnv(8, continuous=self.algorithm in (VMOC, SAC))
+        model = self._make("MultiInputPolicy", goals, replay_buffer_class=HerReplayBuffer) if with_goals else self._new(n_envs)
+        model.learn(WARM_UP + 240 * n_envs)
+        return partial(model.learn, 40 * n_envs, reset_num_timesteps=False)
 
-    def with_full_buffer() -> Any:
-        model = build(50)
-        model.learning_starts = STORED_STEPS
-        model.learn(STORED_STEPS).save_replay_buffer(folder / "buffer")
-        return model
+    def demonstrations(self) -> Call:
+        """SB3's like is a call of its buffer's ``add`` for each step."""
+        model, env = self._new(), self.make_env()
+        observations = np.stack([env.observation_space.sample() for _ in range(101)])
+        actions, rewards, ends = np.stack([env.action_space.sample() for _ in range(100)]), np.ones(100), np.arange(100) == 99
+        if self.is_ours:
+            episode = {"observations": observations, "actions": actions, "rewards": rewards, "terminations": ends}
+            return partial(model.add_demonstrations, [episode] * 50)
+        steps = list(
+            zip(*(part[:, None] for part in (observations[:-1], observations[1:], actions, rewards, ends)), strict=True)
+        )
+        return lambda: [model.replay_buffer.add(*step, [{}]) for step in steps * 50]
 
-    def with_goals() -> Any:
-        env = BitFlippingEnv(8, continuous=algorithm in (VMOC, SAC))
-        return algorithm("MultiInputPolicy", env, replay_buffer_class=HerReplayBuffer, seed=0, device="cpu", **settings)
+    def save(self) -> Call:
+        model = self._trained()
+        return lambda: model.save(io.BytesIO())
 
-    yield "Construction", lambda: build
-    yield "`predict`, 1 env", partial(predicting, 1)
-    yield "`predict`, 256 envs", partial(predicting, 256)
-    yield "`learn`, 1 env", lambda: learning(build())
-    yield "`learn`, 64 envs", lambda: learning(build(64))
-    yield "`learn` with HER, on 8 bits", lambda: learning(with_goals())
-    yield "`save`", lambda: partial(lambda model: model.save(io.BytesIO()), build().learn(WARM_UP + 8))
-    yield "`load`", loading
-    yield "`save_replay_buffer`", lambda: partial(with_full_buffer().save_replay_buffer, folder / "buffer")
-    yield "`load_replay_buffer`", lambda: partial(with_full_buffer().load_replay_buffer, folder / "buffer")
+    def load(self) -> Call:
+        self._trained().save(self.folder / "model")
+        return partial(self.algorithm.load, self.folder / "model", device="cpu")
+
+    def buffer(self, method: str) -> Call:
+        return partial(getattr(self._filled(), method), self.folder / "buffer")
+
+    def checkpoint(self) -> Call:
+        """One step, and a first checkpoint of a full buffer. SB3's like is its ``CheckpointCallback``."""
+        model = self._filled()
+        make = ResumableCheckpoint if self.is_ours else partial(CheckpointCallback, 1, save_replay_buffer=True)
+        return lambda: model.learn(1, make(tempfile.mkdtemp(dir=self.folder)), reset_num_timesteps=False)
+
+    def onnx(self) -> Call:
+        """SB3's like is torch's export of the policy, as its manual shows."""
+        model, file = self._trained(), self.folder / "policy.onnx"
+        if self.is_ours:
+            return partial(export_onnx, model, file)
+        observation = model.policy.obs_to_tensor(model.observation_space.sample())[0]
+        return partial(th.onnx.export, model.policy.eval(), (observation, True), file, verbose=False)
+
+
+INTERFACES: dict[str, Callable[[Agent], Call]] = {
+    "Construction": Agent.construction,
+    "`predict`, 1 env": partial(Agent.predict, n_envs=1),
+    "`predict`, 256 envs": partial(Agent.predict, n_envs=256),
+    "`learn`, 1 env": Agent.learn,
+    "`learn`, 64 envs": partial(Agent.learn, n_envs=64),
+    "`learn` with HER, on 8 bits": partial(Agent.learn, with_goals=True),
+    "`add_demonstrations`, 5,000 steps": Agent.demonstrations,
+    "`save`": Agent.save,
+    "`load`": Agent.load,
+    "`save_replay_buffer`": partial(Agent.buffer, method="save_replay_buffer"),
+    "`load_replay_buffer`": partial(Agent.buffer, method="load_replay_buffer"),
+    "A first checkpoint": Agent.checkpoint,
+    "`export_onnx`": Agent.onnx,
+}
 
 
 def _processor_time() -> float:
     return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-def compare(ours: Call, peers: Call, rounds: int = ROUNDS) -> str:
+def compare(ours: Call, peers: Call, *, rounds: int = ROUNDS) -> str:
     """The median ratio over rounds in which the two take turns, and our milliseconds."""
     seconds = np.zeros((rounds, 2))
     for index in np.ndindex(seconds.shape):
@@ -118,14 +179,14 @@ def main() -> None:
     words = parser.parse_args().words
     th.set_num_threads(1)
     with tempfile.TemporaryDirectory() as root:
-        pairs = [
-            [interfaces(one, make_env, Path(tempfile.mkdtemp(dir=root))) for one in both] for *both, make_env in CASES.values()
-        ]
         print(f"| Interface | {' | '.join(CASES)} |\n{'|---' * (len(CASES) + 1)}|")
-        for row in zip(*(zip(*pair, strict=True) for pair in pairs), strict=True):
-            name = row[0][0][0]
+        for name, prepare in INTERFACES.items():
             if any(word in name for word in words):
-                print(f"| {name} | {' | '.join(compare(ours(), peers()) for (_, ours), (_, peers) in row)} |", flush=True)
+                cells = [
+                    compare(*(prepare(Agent(algorithm, make_env, Path(tempfile.mkdtemp(dir=root)))) for algorithm in both))
+                    for *both, make_env in CASES.values()
+                ]
+                print(f"| {name} | {' | '.join(cells)} |", flush=True)
         train = f"-m rl_zoo3.train --env Pendulum-v1 -n 1 --eval-freq -1 -f {root} --algo".split()
         commands = {
             "`import`": (["-c", "import sb3_options"], ["-c", "import stable_baselines3"]),
@@ -134,7 +195,7 @@ def main() -> None:
         for name, both in commands.items():
             if any(word in name for word in words):
                 calls = (partial(subprocess.run, [sys.executable, *one], check=True, capture_output=True) for one in both)
-                print(f"| {name} | {compare(next(calls), next(calls), 3)} | | | |")
+                print(f"| {name} | {compare(next(calls), next(calls), rounds=3)} | | | |")
 
 
 if __name__ == "__main__":

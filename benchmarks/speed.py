@@ -47,6 +47,11 @@ def without(part: str, algorithm: str, env: str) -> Any:
     return behaving(Behavior.TASK, algorithm, env)
 
 
+def uncompressed(builder: Any) -> Any:
+    patch("sb3_options.replay.ring.EpisodeBuffer._is_compressed", lambda buffer, name: False).start()
+    return builder()
+
+
 def with_full_buffer(algorithm: str, env: str, size: int) -> Any:
     """A model whose buffer holds its first steps, over and over, in every row."""
     model = build(algorithm, env, buffer_size=size).learn(LEARNING_STARTS)
@@ -95,6 +100,9 @@ COMPARISONS = {
         },
         128,
         "frames",
+    ),
+    "compression": Comparison(
+        {"Plain frames": partial(uncompressed, partial(on_pixels, SVQN)), "Compressed": partial(on_pixels, SVQN)}, 256
     ),
     **{
         f"{name}-buffer": Comparison(

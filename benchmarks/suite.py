@@ -270,16 +270,18 @@ class Experiment:
                 local.run_locally([self._claim(*pair) for pair in stage], jobs, self._store)
 
 
+def is_full_length(record: Record) -> bool:
+    """A run of a row whose steps or episodes have changed since is another experiment."""
+    return (record["steps"], record["episodes"]) == (ROWS[record["row"]].steps, ROWS[record["row"]].episodes)
+
+
 def stored_tables(results: Path, prefix: str, names: list[str], seeds: list[int] | None) -> Iterator[str]:
     """A table for each code and variant whose code or commit starts with ``prefix``."""
     groups = defaultdict(list)
     for record in results_file.read(results):
         is_wanted = record["row"] in names and (seeds is None or record["seed"] in seeds)
         if is_wanted and (record["code"].startswith(prefix) or record["commit"].startswith(prefix)):
-            # A row whose steps or episodes have changed since is another experiment.
-            row = ROWS[record["row"]]
-            lengths = (record["steps"], record["episodes"])
-            groups[record["code"], record["variant"], lengths == (row.steps, row.episodes)].append(record)
+            groups[record["code"], record["variant"], is_full_length(record)].append(record)
     return map(table, groups.values())
 
 

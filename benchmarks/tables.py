@@ -30,6 +30,7 @@ def suite_table() -> Table:
     """Each row's runs of the code that it was last run with."""
     yield "Algorithm", "Task", "Steps", "Random", "Target", "Result", "Reached", "Seconds", "Commit"
     records = [record for record in results_file.read(results_file.FOLDER / "suite.jsonl") if not record["variant"]]
+    records = list(filter(suite.is_full_length, records))
     for name, row in suite.ROWS.items():
         if not (runs := [run for run in records if run["row"] == name and run["seed"] in suite.SEEDS]):
             continue

@@ -97,7 +97,7 @@ class Graphs:
         leaves = flatten(arguments)
         shapes = [(leaf.shape, leaf.dtype) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
         optimizer = optimizer_outline(self._policy.optimizer) if self._steps_optimizer else None
-        kind = (th.is_grad_enabled(), optimizer, *shapes)
+        kind = (th.is_grad_enabled(), getattr(method, "__name__", None), optimizer, *shapes)
         known = self._kinds.get(kind, 0)
         if isinstance(known, _Graph):
             if known.replays < _LIFETIME and not known.watch.changed():

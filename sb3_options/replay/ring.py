@@ -134,8 +134,10 @@ class EpisodeBuffer(ReplayBuffer):
 
     def _allocate(self, name: str, spec: ColumnSpec) -> np.ndarray | CompressedImages:
         shape = (self.buffer_size, self.n_envs, *spec[0])
-        is_image = any(name == f"observations/{key}" and self.layout.is_image(key) for key in self.layout.shapes)
-        return CompressedImages(shape) if is_image else np.zeros(shape, spec[1])
+        return CompressedImages(shape) if self._is_compressed(name) else np.zeros(shape, spec[1])
+
+    def _is_compressed(self, name: str) -> bool:
+        return any(name == f"observations/{key}" and self.layout.is_image(key) for key in self.layout.shapes)
 
     def view(self, rows: slice) -> dict[str, Any]:
         """Some rows of each column, without a copy."""
@@ -343,11 +345,11 @@ class EpisodeBuffer(ReplayBuffer):
         frames = {}
         for key, shape in self.layout.shapes.items():
             column, wanted = self.columns[name := f"observations/{key}"], rows if key in keys else rows[:1]
-            # This is several times as quick as indexing an array, and the rows can be many.
-            is_array = isinstance(column, np.ndarray)
-            frames[name] = (
-                column.reshape(-1, *shape).take(wanted * self.n_envs + envs, 0) if is_array else column[wanted, envs]
-            )
+            if isinstance(column, CompressedImages):
+                frames[name] = column[wanted, envs]
+            else:
+                # This is several times as quick as indexing, and the rows can be many.
+                frames[name] = column.reshape(-1, *shape).take(wanted * self.n_envs + envs, axis=0)
         if goals is not None:
             goals.show(frames)
         observations = parts(self._normalize_obs(self._observation(frames), env))

@@ -13,11 +13,20 @@ def test_the_page_has_the_tables_that_the_records_give():
 
 
 def test_a_row_shows_the_reported_seeds_of_its_last_code_at_the_defaults(tmp_path, monkeypatch):
-    def record(seed, value, code, variant=""):
-        labels = {"row": "Tiger", "seed": seed, "code": code, "commit": code, "variant": variant}
+    def record(seed, value, code, variant="", steps=30_000):
+        labels = {
+            "row": "Tiger",
+            "seed": seed,
+            "code": code,
+            "commit": code,
+            "variant": variant,
+            "steps": steps,
+            "episodes": 5000,
+        }
         return json.dumps(labels | {"evaluations": [value] * 3, "random": -45, "seconds": 9}) + "\n"
 
     records = [record(2, 1, "old"), record(1, 5, "new"), record(0, 4, "new"), record(100, 2, "new"), record(0, 3, "x", "-n 1")]
+    records.append(record(0, 6, "shorter", steps=9))
     (tmp_path / "suite.jsonl").write_text("".join(records))
     monkeypatch.setattr(results_file, "FOLDER", tmp_path)
     page = tables.with_tables("<!-- suite -->\n\n| stale |\n\nAfter.\n")
