@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
@@ -134,12 +135,14 @@ class Agent:
         return lambda: model.learn(1, make(tempfile.mkdtemp(dir=self.folder)), reset_num_timesteps=False)
 
     def onnx(self) -> Call:
-        """SB3's like is torch's export of the policy, as its manual shows."""
+        """SB3's like is torch's export of the policy."""
         model, file = self._trained(), self.folder / "policy.onnx"
         if self.is_ours:
             return partial(export_onnx, model, file)
         observation = model.policy.obs_to_tensor(model.observation_space.sample())[0]
-        return partial(th.onnx.export, model.policy.eval(), (observation, True), file, verbose=False)
+        # Torch cannot export a distribution that checks its arguments.
+        unchecked = patch.object(th.distributions.Distribution, "_validate_args", False)
+        return partial(unchecked(th.onnx.export), model.policy.eval(), (observation, True), file, verbose=False)
 
 
 INTERFACES: dict[str, Callable[[Agent], Call]] = {
