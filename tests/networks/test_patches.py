@@ -46,7 +46,7 @@ def test_small_images_train_and_the_nature_cnn_is_still_to_be_had(algorithm):
 @pytest.mark.parametrize("n_envs", [1, 8])
 def test_the_defaults_follow_the_spaces_and_given_values_stand(n_envs):
     model = SVQN("CnnPolicy", make_vec_env(lambda: Sampled(image(84, 84, 1)), n_envs))
-    assert model.batch_size * model.sequence_length == 8 * model.train_freq.frequency * n_envs
+    assert model.batch_size * model.replay_buffer.sequence_length == 8 * model.train_freq.frequency * n_envs
     assert 2e9 < model.buffer_size * 84 * 84 <= 2**31 and model.policy.subtract_background
     assert SVQN("CnnPolicy", Sampled(IMAGE), batch_size=16).batch_size == SVQN("MlpPolicy", Counter()).batch_size == 16
     model.batch_size = 3
