@@ -84,7 +84,9 @@ def flat(value, path=""):
 def snapshot(model):
     """Everything that resuming must bring back. Cutting an episode may mark its last row."""
     buffer = model.replay_buffer
-    columns = {name: column for name, column in rows._columns(buffer).items() if name not in ("dones", "timeouts")}
+    columns = {
+        name: column for name, column in rows._columns(buffer, slice(None)).items() if name not in ("dones", "timeouts")
+    }
     state = model_state.capture(model, model.num_timesteps) | {
         "buffer": columns,
         "pos": buffer.pos,
