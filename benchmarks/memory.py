@@ -1,6 +1,6 @@
 """Resident memory: of a full buffer of frames, and of a run whose buffer is full.
 
-python benchmarks/memory.py buffer --algo svqn --frames 1000000
+python benchmarks/memory.py buffer --algo svqn --env FlickeringDoubleDunk-v0 --frames 1000000
 python benchmarks/memory.py run --algo vmoc
 """
 
@@ -20,6 +20,8 @@ from sb3_options import ResumableCheckpoint
 
 #: About the shortest that the four games' episodes get. Each episode keeps one more frame, its last.
 EPISODE_LENGTH = 500
+#: So many frames of random play are stored again and again. Each copy is compressed by itself.
+PLAYED_FRAMES = 5000
 
 
 def resident() -> int:
@@ -28,15 +30,16 @@ def resident() -> int:
     return memory.rss - getattr(memory, "shared", 0)
 
 
-def measure_buffer(algo: str, frames: int) -> None:
+def measure_buffer(algo: str, env_id: str, frames: int) -> None:
     algorithm: Any = rl_zoo3.ALGOS[algo]
-    model = algorithm("CnnPolicy", gym.make("FlickeringPong-v0"), buffer_size=frames)
-    images = np.random.randint(256, size=(7, 1, 1, 84, 84), dtype=np.uint8)
+    model = algorithm("CnnPolicy", env_id, buffer_size=frames, seed=0)
+    images = [model.env.reset(), *(model.env.step([model.action_space.sample()])[0] for _ in range(PLAYED_FRAMES - 1))]
     state = tuple(part + 1 for part in model.policy.initial_state(1))
     before = resident()
     for step in range(frames):
         done = np.array([(step + 1) % EPISODE_LENGTH == 0])
-        model.replay_buffer.add(images[step % 7], images[(step + 1) % 7], np.ones(1), np.ones(1), done, [{}], state)
+        pair = images[step % PLAYED_FRAMES], images[(step + 1) % PLAYED_FRAMES]
+        model.replay_buffer.add(*pair, np.ones(1), np.ones(1), done, [{}], state)
     print(f"{algo}: {frames:,} frames take {(resident() - before) / 1e9:.3f} GB")
 
 
@@ -59,12 +62,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=["buffer", "run"])
     parser.add_argument("--algo", default="svqn")
+    parser.add_argument("--env", default="FlickeringPong-v0", help="whose frames fill the buffer")
     parser.add_argument("--frames", type=int, default=100_000)
     args = parser.parse_args()
     th.set_num_threads(1)
     zoo_plugin.register()
     if args.what == "buffer":
-        measure_buffer(args.algo, args.frames)
+        measure_buffer(args.algo, args.env, args.frames)
     else:
         measure_run(args.algo)
 
