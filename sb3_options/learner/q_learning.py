@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sb3_options.learner.objective import Loss, Objective, Transitions
 from sb3_options.losses.values import soft_q_value, td_targets, traced_targets, twin_loss
-from sb3_options.networks.controllers import QController, softmax_policy
+from sb3_options.networks.controllers import QController
 from sb3_options.support.averages import masked_mean
 
 
@@ -30,9 +30,7 @@ class SoftQLearning(Objective):
         controller, head, unit = self.controller, self.controller.head, self.controller.value_unit()
         temperature = controller.ent_coef() / unit
         with th.no_grad():
-            next_policy = softmax_policy(
-                head, controller.critic(batch.next_features).mean(0), temperature, batch.next_action_masks
-            )
+            next_policy = head.softmax(controller.critic(batch.next_features).mean(0), temperature, batch.next_action_masks)
             next_values = controller.critic_target(batch.next_features).amin(0)
             targets = td_targets(
                 batch.rewards / unit, batch.discounts, self._soft_value(next_policy, next_values, temperature)
@@ -42,7 +40,7 @@ class SoftQLearning(Objective):
         q_values = controller.critic(batch.features)
         loss = twin_loss(head.value_of(q_values, batch.actions), targets, batch.target_mask())
 
-        policy = softmax_policy(head, q_values.detach().mean(0), temperature, batch.action_masks)
+        policy = head.softmax(q_values.detach().mean(0), temperature, batch.action_masks)
         entropy = policy.entropy()
         tuning = controller.temperature.loss(masked_mean(policy.entropy_surplus(entropy, self.target_entropy), batch.mask))
         metrics = {"critic_loss": loss, "entropy": masked_mean(entropy, batch.mask), "ent_coef": controller.ent_coef()}

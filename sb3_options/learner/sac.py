@@ -20,17 +20,16 @@ class SoftValues(NamedTuple):
     """What a policy is worth in each row, by an action that is drawn from it."""
 
     draw: Draw
-    #: The critic's value plus the entropy bonus: as the policy climbs it, and by the lowest twin without a gradient.
+    #: What the policy climbs, and the lowest twin's value plus the entropy bonus, without a gradient.
     climbed: Tensor
     lowest: Tensor
 
 
 def soft_values(controller: ActorCritic, features: Tensor, options: Tensor | None, policy: Any) -> SoftValues:
     """The actor's loss is minus the mean of ``climbed``."""
-    draw = policy.draw()
-    climbed, lowest = controller.head.policy_values(controller.critic, features, options, policy, draw)
-    bonus = controller.ent_coef() / controller.value_unit() * draw.entropy
-    return SoftValues(draw, climbed + bonus, lowest + bonus.detach())
+    draw, temperature = policy.draw(), controller.ent_coef() / controller.value_unit()
+    climbed, lowest = controller.head.policy_values(controller.critic, features, options, policy, draw, temperature)
+    return SoftValues(draw, climbed, lowest + temperature * draw.entropy.detach())
 
 
 @dataclass

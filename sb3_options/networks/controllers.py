@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from sb3_options.networks.categorical import CategoricalCritic, input_gains
 from sb3_options.networks.coefficient import Coefficient
-from sb3_options.networks.distributions import Categorical
 from sb3_options.networks.heads import ActionHead, DiscreteHead
 from sb3_options.networks.layers import NormalizedTrunk, ScalarCritic, Trunk, target_of
 from sb3_options.networks.normalization import RewardScale
@@ -85,13 +84,6 @@ class SoftController(Controller):
         return self.reward_scale() * _VALUE_UNIT
 
 
-def softmax_policy(head: DiscreteHead, q_values: Tensor, temperature: Tensor, action_masks: Tensor | None) -> Categorical:
-    """Soft Q-learning's policy. At a temperature of 0 it is greedy."""
-    logits = head.advantages(q_values, action_masks) / temperature.clamp(min=1e-20)
-    # The floor keeps probabilities out of the denormal range, in which processors are slow.
-    return head.distribution(logits.clamp(-50.0, 0.0), action_masks)
-
-
 class QController(SoftController):
     """Q-networks whose softmax is the policy, for discrete actions."""
 
@@ -115,12 +107,19 @@ class QController(SoftController):
         return self.critic(features).mean(0) * self.value_unit()
 
     def act(
-        self, features: Tensor, state: tuple[Tensor, ...], deterministic: bool, action_masks: Tensor | None
+        self,
+        features: Tensor,
+        state: tuple[Tensor, ...],
+        deterministic: bool,
+        action_masks: Tensor | None,
+        bonus: Tensor | None = None,
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
+        """:param bonus: Added to each action's value, in the critics' unit."""
         values = self.critic(features).mean(0)
+        values = values if bonus is None else values + bonus
         if deterministic:
             return self.head.act(values, True, action_masks), ()
-        log_probs = softmax_policy(self.head, values, self.ent_coef() / self.value_unit(), action_masks).log_probs
+        log_probs = self.head.softmax(values, self.ent_coef() / self.value_unit(), action_masks).log_probs
         follows_policy = th.rand_like(log_probs[:, :1]) >= self.exploration_rate
         return self.head.act(log_probs * follows_policy, False, action_masks), ()
 

@@ -113,9 +113,9 @@ class ActionHead(ABC):
 
     @abstractmethod
     def policy_values(
-        self, critic: ActionCritic, features: Tensor, options: Any, distribution: Any, draw: Draw
+        self, critic: ActionCritic, features: Tensor, options: Any, policy: Any, draw: Draw, temperature: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """What a policy is worth: the value that it climbs, and the lowest twin's without a gradient."""
+        """What a policy climbs, and what it is worth by the lowest twin, without a gradient or the entropy bonus."""
 
 
 class DiscreteHead(ActionHead):
@@ -158,6 +158,12 @@ class DiscreteHead(ActionHead):
         """Each action's value, less that of the best legal one."""
         return values - mask_logits(values, action_masks).amax(-1, keepdim=True)
 
+    def softmax(self, values: Tensor, temperature: Tensor, action_masks: Tensor | None) -> Categorical:
+        """The best policy for these values. At a temperature of 0 it is greedy."""
+        logits = self.advantages(values, action_masks) / temperature.clamp(min=1e-20)
+        # The floor keeps probabilities out of the denormal range, in which processors are slow.
+        return self.distribution(logits.clamp(-50.0, 0.0), action_masks)
+
     def critic_inputs(self, features: Tensor, actions: Tensor) -> Tensor:
         return features
 
@@ -165,12 +171,18 @@ class DiscreteHead(ActionHead):
         return pick(values, actions[:, 0])
 
     def policy_values(
-        self, critic: ActionCritic, features: Tensor, options: Any, distribution: Categorical, draw: Draw
+        self, critic: ActionCritic, features: Tensor, options: Any, policy: Categorical, draw: Draw, temperature: Tensor
     ) -> tuple[Tensor, Tensor]:
+        """It climbs minus its cross-entropy to the softmax of the values.
+
+        Its expected value has the same optimum, but no gradient for an action that it has given up. One that is bad in most
+        states would stay lost in the few where it is needed.
+        """
         with th.no_grad():
-            lowest = critic.values(features, options).amin(0)
-        expected = distribution.average(lowest)
-        return expected, expected.detach()
+            values = critic.values(features, options)
+            best, worth = self.softmax(values.mean(0), temperature, policy.action_masks), policy.average(values.amin(0))
+        # Near the optimum this weight gives the expected value's gradient. Its floor serves a temperature of 0.
+        return temperature.clamp(min=1e-4) * best.average(policy.log_probs), worth
 
 
 class FactoredHead(DiscreteHead):
@@ -263,9 +275,10 @@ class BoxHead(ActionHead):
         return values.squeeze(-1)
 
     def policy_values(
-        self, critic: ActionCritic, features: Tensor, options: Any, distribution: SquashedGaussian, draw: Draw
+        self, critic: ActionCritic, features: Tensor, options: Any, policy: SquashedGaussian, draw: Draw, temperature: Tensor
     ) -> tuple[Tensor, Tensor]:
-        return critic.values_to_climb(self.critic_inputs(features.detach(), draw.actions), options)
+        climbed, lowest = critic.values_to_climb(self.critic_inputs(features.detach(), draw.actions), options)
+        return climbed + temperature * draw.entropy, lowest
 
 
 def make_head(space: spaces.Space) -> ActionHead:

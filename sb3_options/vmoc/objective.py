@@ -41,7 +41,7 @@ class Actions(NamedTuple):
     #: Every option's action policy, over (batch, options), and the draw from the row's own.
     policies: Any
     draw: Draw
-    #: The action critic's value plus the entropy bonus: as the policy climbs it, and by the lowest twin.
+    #: What the policy climbs, and the lowest action critic's value plus the entropy bonus.
     soft_values: Tensor
     lowest_soft_values: Tensor
     entropy_surplus: Tensor

@@ -14,13 +14,12 @@ from stable_baselines3.common.env_util import make_vec_env
 from helpers import AGENTS, Counter, round_trip, small
 from sb3_options import SVQN
 from sb3_options.losses.values import soft_q_value
-from sb3_options.networks.controllers import softmax_policy
 from sb3_options.networks.heads import make_head
 
 
 def test_the_factored_policy_is_the_softmax_over_all_combinations():
     head, values = make_head(spaces.MultiDiscrete([2, 3])), th.tensor([[1.0, 2.0, 0.5, 9.0, -1.0]])
-    policy = softmax_policy(head, values, th.tensor(2.0), th.tensor([[True, True, True, False, True]]))
+    policy = head.softmax(values, th.tensor(2.0), th.tensor([[True, True, True, False, True]]))
     legal = th.tensor(list(itertools.product([0, 1], [0, 2])))
     joint = th.tensor([1.5, 0.0, 2.5, 1.0])
     assert head.value_of(values.expand(4, -1), legal).tolist() == joint.tolist()

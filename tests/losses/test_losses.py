@@ -18,7 +18,6 @@ from sb3_options.losses import options as option
 from sb3_options.losses import values as losses
 from sb3_options.networks import distributions
 from sb3_options.networks.coefficient import Coefficient
-from sb3_options.networks.controllers import softmax_policy
 from sb3_options.networks.heads import make_head
 from sb3_options.networks.layers import Ensemble
 
@@ -58,14 +57,14 @@ def test_choices_follow_their_probabilities():
 
 def test_the_soft_q_value_is_a_log_mean_exp():
     q, temperature = tensor([1.0, 2.0, 4.0]), tensor(2.0)
-    value = losses.soft_q_value(softmax_policy(HEAD, q, temperature, None), q, temperature, tensor(math.log(3)))
+    value = losses.soft_q_value(HEAD.softmax(q, temperature, None), q, temperature, tensor(math.log(3)))
     assert value.item() == approx(2 * math.log((math.exp(0.5) + math.exp(1) + math.exp(2)) / 3))
 
 
 @pytest.mark.parametrize(("temperature", "expected"), [(0.0, 2.0), (1.0, math.log((math.e + math.e**2) / 2))])
 def test_an_illegal_action_with_the_largest_value_is_left_out(temperature, expected):
     q, masks, temperature = tensor([1.0, 2.0, 1e6]), tensor([True, True, False]), tensor(temperature)
-    policy = softmax_policy(HEAD, q, temperature, masks)
+    policy = HEAD.softmax(q, temperature, masks)
     assert policy.log_probs.exp()[2] == 0
     assert losses.soft_q_value(policy, q, temperature, policy.largest_entropy()).item() == approx(expected)
 

@@ -90,8 +90,20 @@ def test_the_option_critic_and_the_actor_use_the_policy_s_own_action():
     metrics = objective(batch).metrics
     soft_value = (1 + 5) / 2 + 0.5 * LOG2
     assert metrics["option_critic_loss"].item() == approx(squared_error([1], soft_value), rel=1e-5)
-    assert metrics["actor_loss"].item() == approx(-soft_value / UNIT)
+    assert metrics["actor_loss"].item() == approx(0.5 * LOG2 / UNIT)
     assert metrics["option_actor_loss"].item() == approx(LOG2)
+
+
+@pytest.mark.parametrize(("ent_coef", "weight", "best"), [(0.5, 0.5 / UNIT, 1 / (1 + math.exp(-8))), (0.0, 1e-4, 1.0)])
+def test_a_discrete_action_that_the_policy_has_given_up_keeps_its_gradient(ent_coef, weight, best):
+    policy, _, objective, batch = update()
+    policy.temperature.start(ent_coef)
+    # Action 1 is worth 4 more, and has a probability of e^-30.
+    policy.actor.output.bias.data[1] = -30.0
+    values = objective.draw_actions(batch, tensor([0])).soft_values
+    assert values.item() == approx(-30 * weight * best, rel=1e-4)
+    values.backward()
+    assert policy.actor.output.bias.grad.tolist() == approx([-weight * best, weight * best], rel=1e-4)
 
 
 def test_the_paper_s_target_uses_the_replayed_action_and_f():
