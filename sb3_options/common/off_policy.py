@@ -326,11 +326,14 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             actions = policy.head.random_actions(n_envs, self._last_masks)
         else:
             actions = policy.amend_actions(chosen.cpu().numpy().copy(), self._last_obs, next_state, self._last_masks)
-        if self._episodes.share_of(Behavior.NOVELTY):
+        explores = self._episodes.behaviors == Behavior.NOVELTY
+        if explores.any():
             with th.no_grad():
                 novel = self._runner.act(policy.explorer_actions, observation, before, masks).cpu().numpy()
-            explores = self._episodes.behaviors == Behavior.NOVELTY
             actions[explores] = novel[explores]
+        if policy.explorer is not None and policy.explorer.counts is not None:
+            were_first = policy.explorer.counts.add(observation, policy.to_tensor(actions.reshape(n_envs, -1)))
+            self._progress.add_tries(were_first.cpu().numpy()[explores])
         if action_noise is not None:
             noise = action_noise()
             noise = noise.reshape(n_envs if isinstance(action_noise, VectorizedActionNoise) else 1, -1)

@@ -9,7 +9,6 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import get_device
@@ -166,8 +165,7 @@ class StatefulPolicy(BasePolicy):
         self.average, self.explorer = self._make_average(), None
         self.use_novelty = checks.flag("use_novelty", use_novelty)
         if self.use_novelty:
-            n_inputs = sum(int(get_flattened_obs_dim(part)) for part in parts(self.encoder.space).values())  # type: ignore[arg-type]
-            self.explorer = Explorer((self.belief or self.encoder).size, n_inputs, self.head, self._layers())
+            self.explorer = Explorer((self.belief or self.encoder).size, layout, self.head, self._layers())
         self.optimizer = make_optimizer(self, optimizer_class, self.optimizer_kwargs, lr_schedule(1))
         self.upkeep = Upkeep(self)
         for register in (self.register_state_dict_pre_hook, self.register_load_state_dict_pre_hook):
@@ -254,7 +252,7 @@ class StatefulPolicy(BasePolicy):
 
     def explorer_actions(self, observation: TensorObservation, state: TensorState, action_masks: Tensor | None) -> Tensor:
         assert self.explorer is not None
-        return self.explorer.controller.act(self.perceive(observation, state)[0], (), False, action_masks)[0]
+        return self.explorer.act(self.perceive(observation, state)[0], observation, action_masks)
 
     def amend_actions(
         self, actions: np.ndarray, observation: Any, state: State, action_masks: np.ndarray | None

@@ -8,6 +8,8 @@ from sb3_options.learner.progress import Behavior, Progress
 
 #: A longer episode counts as several.
 _LONGEST_EPISODE = 2000
+#: What untried actions add to the explorer's weight among the ways to explore. No other way looks for them.
+_WITH_UNTRIED = 10.0
 
 
 class OpenEpisodes:
@@ -19,7 +21,7 @@ class OpenEpisodes:
 
     def ways_to_explore(self) -> dict[Behavior, float]:
         """Each with its weight among the episodes that explore."""
-        return {Behavior.NOVELTY: 1.0} if self.has_explorer else {}
+        return {Behavior.NOVELTY: 1 + _WITH_UNTRIED * self.progress.left_to_try()} if self.has_explorer else {}
 
     def next_behavior(self, warming_up: bool) -> Behavior:
         return Behavior.TASK if warming_up else self.progress.next_behavior(self.ways_to_explore())

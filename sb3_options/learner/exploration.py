@@ -1,18 +1,21 @@
 """Exploring with a second controller, which is paid for novelty. It runs some episodes, and the task's learns from all."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch as th
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from torch import Tensor, nn
 
 from sb3_options.learner.assembly import control_objectives, learn_from
+from sb3_options.learner.counts import ActionCounts
 from sb3_options.learner.objective import Loss, Objective, Transitions
 from sb3_options.networks.controllers import ActorCritic, Layers, QController
 from sb3_options.networks.heads import ActionHead, DiscreteHead
 from sb3_options.networks.layers import random_mixing
 from sb3_options.networks.normalization import RunningMean
 from sb3_options.support.averages import masked_mean
-from sb3_options.support.spaces import TensorObservation, parts
+from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
 
 #: Novelty is the mean distance to the nearest few of so many stored observations, each mixed down to at most so many numbers.
 _NEIGHBOURS, _KNOWN, _WIDTH = 3, 512, 32
@@ -21,21 +24,33 @@ _DISCOUNT = 0.98
 #: It is paid this share of the task's reward too, or it would fill the buffer with disasters, whose errors drown all others.
 #: A step pays at most the second number, so that it does not settle on the first goal that it finds.
 _TASK_WEIGHT, _LARGEST_PAY = 0.7, 1.0
+#: What an untried discrete action gains in value when the explorer chooses, in its critic's unit.
+_OPTIMISM = 3.0
 
 
 class Explorer(nn.Module):
-    """:param n_inputs: The size of a preprocessed observation."""
+    """Seeks observations far from the stored ones and, where the same ones recur, discrete actions seldom taken there."""
 
     mixing: Tensor
     known: Tensor
 
-    def __init__(self, n_features: int, n_inputs: int, head: ActionHead, layers: Layers) -> None:
+    def __init__(self, n_features: int, layout: ObservationLayout, head: ActionHead, layers: Layers) -> None:
         super().__init__()
         layers = layers._replace(n_privileged=0, categorical=False)
-        self.controller = (QController if isinstance(head, DiscreteHead) else ActorCritic)(n_features, head, layers, "auto")
+        self.counts = ActionCounts(layout, head) if isinstance(head, DiscreteHead) else None
+        self.controller: Any = (ActorCritic if self.counts is None else QController)(n_features, head, layers, "auto")
+        n_inputs = sum(int(get_flattened_obs_dim(part)) for part in parts(layout.extractor_space()).values())
         self.register_buffer("mixing", random_mixing(n_inputs, _WIDTH))
         self.register_buffer("known", th.zeros(_KNOWN, self.mixing.shape[1]))
-        self.mean_distance = RunningMean(window=50)
+        self.mean_distance, self.mean_rarity = RunningMean(window=50), RunningMean(window=50)
+
+    def act(self, features: Tensor, observations: TensorObservation, action_masks: Tensor | None) -> Tensor:
+        """A network takes an action that is bad in most states to be bad in all, so counts lend it optimism.
+
+        That is OPIQ's way to act (Rashid et al., 2020).
+        """
+        bonus = {} if self.counts is None else {"bonus": _OPTIMISM / (1 + self.counts.of_all(observations)).square()}
+        return self.controller.act(features, (), False, action_masks, **bonus)[0]
 
     def _mixed(self, inputs: TensorObservation) -> Tensor:
         return th.cat([part.flatten(1) for part in parts(inputs).values()], dim=1) @ self.mixing
@@ -45,12 +60,19 @@ class Explorer(nn.Module):
         mixed = self._mixed(inputs)
         self.known.copy_(mixed[th.randint(len(mixed), (_KNOWN,))])
 
-    def rewards(self, inputs: TensorObservation, mask: Tensor | None) -> Tensor:
+    def novelty(self, inputs: TensorObservation, mask: Tensor | None) -> Tensor:
         """Each row's novelty over the running mean of it, less 1."""
         mixed = self._mixed(inputs)
         squares = th.addmm(self.known.square().sum(1), mixed, self.known.T, alpha=-2).topk(_NEIGHBOURS, largest=False).values
         distances = (squares + mixed.square().sum(1, keepdim=True)).clamp(min=0).sqrt().mean(1)
         return distances / (self.mean_distance.update(masked_mean(distances, mask)) + 1e-6) - 1
+
+    def rarity(self, observations: TensorObservation, actions: Tensor, mask: Tensor | None) -> Tensor | float:
+        """The same for one over the root of each step's count."""
+        if self.counts is None:
+            return 0.0
+        rarity = self.counts.of(observations, actions).clamp(min=1).rsqrt().mean(1)
+        return rarity / self.mean_rarity.update(masked_mean(rarity, mask)) - 1
 
 
 @dataclass
@@ -67,9 +89,10 @@ class Exploration(Objective):
 
     def __call__(self, batch: Transitions) -> Loss:
         batch = batch.padded or batch
-        assert batch.next_inputs is not None
+        assert batch.observations is not None and batch.next_inputs is not None
         with th.no_grad():
-            rewards = self.explorer.rewards(batch.next_inputs(), batch.mask)
+            rewards = self.explorer.novelty(batch.next_inputs(), batch.mask)
+            rewards = rewards + self.explorer.rarity(batch.observations, batch.actions, batch.mask)
             rewards = rewards + (_TASK_WEIGHT * batch.rewards / self.reward_scale).clamp(max=_LARGEST_PAY)
         features, next_features = batch.actor_features.detach(), batch.next_actor_features
         own = batch._replace(features=features, actor_features=features, next_features=next_features)

@@ -37,7 +37,8 @@ class Transitions(NamedTuple):
     previous_options: Tensor | None = None
     last_options: Tensor | None = None
     target_features: Callable[[], Tensor] | None = None
-    #: A way to get the preprocessed observations that the next states are made of.
+    #: The raw observations, and a way to get the preprocessed ones that the next states are made of.
+    observations: TensorObservation | None = None
     next_inputs: Callable[[], TensorObservation] | None = None
     #: For windows: the windows themselves, whose time and batch axes were flattened into rows, and for each of their
     #: frames the preprocessed observation and any posterior over the latent state.

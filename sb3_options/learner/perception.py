@@ -35,6 +35,7 @@ def perceive_steps(encoder: Encoder, steps: OptionSamples) -> Transitions:
         options=steps.options,
         previous_options=steps.previous_options,
         last_options=steps.last_options,
+        observations=steps.observations,
         next_inputs=lambda: next_inputs,
         target_features=lambda: encoder.for_critics(encoder.critic_extractor_target(inputs), steps.observations),
     )
@@ -60,6 +61,7 @@ def perceive_windows(encoder: Encoder, belief: Belief, windows: SequenceSamples)
         mask=windows.mask.flatten(),
         action_masks=None if masks is None else masks[:length].flatten(0, 1),
         next_action_masks=None if masks is None else masks.flatten(0, 1).index_select(0, next_rows),
+        observations=map_parts(lambda part: part[: length * n_windows], rows),
         next_inputs=lambda: map_parts(lambda part: part.index_select(0, next_rows), inputs),
         windows=windows,
         inputs=inputs,
@@ -77,7 +79,9 @@ def as_steps(batch: Transitions) -> Transitions:
     length, n_windows = windows.mask.shape
     times, columns = (th.arange(size, device=windows.mask.device) for size in (length, n_windows))
     rows = (times % windows.mask.sum(0).long()[:, None] * n_windows + columns[:, None]).flatten()
-    fields = batch._replace(mask=None, next_inputs=None, windows=None, inputs=None, posterior=None)._asdict()
+    fields = batch._replace(
+        mask=None, observations=None, next_inputs=None, windows=None, inputs=None, posterior=None
+    )._asdict()
     for name in ("options", "previous_options", "last_options"):
         fields[name] = None if getattr(windows, name) is None else getattr(windows, name).flatten()
     steps = Transitions._make(None if value is None else value.index_select(0, rows) for value in fields.values())

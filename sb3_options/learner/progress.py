@@ -20,6 +20,8 @@ _RECENT, _EARLIER = 8, 2
 _SIGNIFICANT, _LEAST_ERROR = 1.0, 0.01
 #: What explores is owed so many updates for each step that it runs, and can save up so many.
 _UPDATES_PER_STEP, _MOST_OWED = 2.0, 1000
+#: First tries are averaged over so many of the explorer's steps. From this share of them on, it has much left to try.
+_TRIES_WINDOW, _MANY_FIRST_TRIES = 1000, 0.05
 
 
 class Behavior(IntEnum):
@@ -38,6 +40,8 @@ class Progress:
     steps: int = 0
     #: Over the exploring episodes: their steps, times their shortfall from the task's return as a share of the range.
     regret: float = 0.0
+    #: The share of the explorer's recent steps that took an action for the first time at a familiar observation.
+    first_tries: float = 0.0
     #: The lowest and the highest return, or nothing.
     extremes: list[float] = field(default_factory=list)
     #: For each behaviour's recent episodes, and last for the task's earlier ones: the sums of w, w², w R and w R².
@@ -58,6 +62,15 @@ class Progress:
             self.sums[row] += weight * np.array([1, weight, total_reward, total_reward**2])
         if behavior != Behavior.TASK:
             self.regret += min(length, _ONE_TRY) * max(self.mean(Behavior.TASK) - total_reward, 0) / self._range()
+
+    def add_tries(self, were_first: np.ndarray) -> None:
+        """Count steps of the explorer."""
+        for was_first in were_first.tolist():
+            self.first_tries += (was_first - self.first_tries) / _TRIES_WINDOW
+
+    def left_to_try(self) -> float:
+        """Up to 1 while the explorer keeps finding untried actions. It is 0 where observations never recur."""
+        return min(self.first_tries / _MANY_FIRST_TRIES, 1.0)
 
     def _range(self) -> float:
         return self.extremes[1] - self.extremes[0] + 1e-9 * abs(self.extremes[1]) + 1e-30

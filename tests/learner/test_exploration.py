@@ -14,8 +14,26 @@ from sb3_options.learner.exploration import Exploration
 def test_novelty_is_the_distance_to_the_three_nearest_over_its_mean():
     explorer = small(SVQN, Counter()).policy.explorer
     explorer.known.fill_(100.0)[:4] = th.tensor([[0.0, 0], [3, 0], [0, 4], [9, 12]])
-    rewards = explorer.rewards(th.tensor([[0.0, 0], [3, 4]]), None)
+    rewards = explorer.novelty(th.tensor([[0.0, 0], [3, 4]]), None)
     assert rewards.tolist() == pytest.approx([7 / 9.5 - 1, 12 / 9.5 - 1], abs=1e-3)
+
+
+def test_rarity_is_one_over_the_root_of_the_count_over_its_mean():
+    explorer, seen, actions = small(SVQN, Counter()).policy.explorer, th.ones(3, 2), th.tensor([[0], [1], [2]])
+    for action in (0, 0, 0, 0, 1):
+        explorer.counts.add(seen[:1], th.tensor([[action]]))
+    assert explorer.rarity(seen, actions, None).tolist() == pytest.approx([-0.4, 0.2, 0.2])
+
+
+def test_it_tries_a_legal_action_that_its_network_thinks_bad_everywhere():
+    explorer = small(SVQN, Counter()).policy.explorer
+    explorer.controller.critic.output.bias.data[0, 0, 1:] = th.tensor([0.0, -1.0, -1.0])
+    features, seen = th.zeros(1, explorer.controller.critic.hidden[0].weight.shape[1]), th.ones(1, 2)
+    taken = []
+    for _ in range(6):
+        taken.append(explorer.act(features, seen, th.tensor([[True, False, True]])).item())
+        explorer.counts.add(seen, th.tensor([taken[-1:]]))
+    assert taken[:2] == [0, 2] and set(taken) == {0, 2} and taken.count(0) > 3
 
 
 @pytest.mark.parametrize("agent", AGENTS)

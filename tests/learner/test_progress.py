@@ -59,6 +59,13 @@ def test_exploring_in_vain_lowers_the_share_and_never_ends_it():
     assert after(np.zeros(50_000), progress, Behavior.NOVELTY).share() == 0.02
 
 
+@pytest.mark.parametrize(("first_tries", "weight"), [(0, 1), (1, 3), (10, 11)])
+def test_the_explorer_weighs_more_while_it_finds_untried_actions(first_tries, weight):
+    progress = Progress()
+    progress.add_tries(np.arange(10_000) % 100 < first_tries)
+    assert OpenEpisodes(1, progress, True).ways_to_explore() == {Behavior.NOVELTY: approx(weight, abs=0.2)}
+
+
 def test_a_long_episode_in_vain_counts_as_one_try():
     progress = after(np.ones(100))
     progress.add(Behavior.NOVELTY, 0.0, 1000)

@@ -1,0 +1,60 @@
+"""How often each discrete action has been taken at exactly the same observation."""
+
+import math
+
+import torch as th
+from torch import Tensor, nn
+
+from sb3_options.networks.heads import DiscreteHead
+from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
+
+_SLOTS = 1 << 16
+
+
+class ActionCounts(nn.Module):
+    """A hash table of fixed size, in which a new pair evicts the one in its slot.
+
+    Where observations do not recur, all actions are therefore equally untried however long a run lasts. Each choice of a
+    ``MultiDiscrete`` action counts by itself. Observations are raw, and actions are as a replay buffer holds them.
+    """
+
+    multipliers: Tensor
+    #: The place of each choice's first value among the head's outputs.
+    starts: Tensor
+    keys: Tensor
+    counts: Tensor
+
+    def __init__(self, layout: ObservationLayout, head: DiscreteHead) -> None:
+        super().__init__()
+        self.names, self.n_actions = list(layout.shapes), head.size
+        self.register_buffer("multipliers", th.randint(1 << 62, (sum(map(math.prod, layout.shapes.values())),)))
+        self.register_buffer("starts", th.tensor([0, *head.sizes[:-1]]).cumsum(0), persistent=False)
+        self.register_buffer("keys", th.zeros(_SLOTS, dtype=th.int32))
+        self.register_buffer("counts", th.zeros(_SLOTS))
+
+    def _look_up(self, observations: TensorObservation, choices: Tensor) -> tuple[Tensor, Tensor]:
+        """The keys and the counts of (rows, choices)."""
+        named = parts(observations)
+        numbers = th.cat([named[name].float().reshape(len(named[name]), -1) for name in self.names], dim=1)
+        # Whole numbers sum alike in any order, and the high bits of a product depend on all of a number's.
+        keys = ((numbers.view(th.int32) * self.multipliers).sum(1, keepdim=True) >> 33) + choices
+        slots = keys % _SLOTS
+        return keys, self.counts[slots] * (self.keys[slots] == keys)
+
+    def of_all(self, observations: TensorObservation) -> Tensor:
+        """(rows, the head's size)."""
+        return self._look_up(observations, th.arange(self.n_actions, device=self.counts.device))[1]
+
+    def of(self, observations: TensorObservation, actions: Tensor) -> Tensor:
+        """(rows, choices in an action)."""
+        return self._look_up(observations, actions + self.starts)[1]
+
+    def add(self, observations: TensorObservation, actions: Tensor) -> Tensor:
+        """Count an action for each env, and say whether it was new at an observation that was not.
+
+        Envs that do the same thing at once count as one.
+        """
+        keys, counts = self._look_up(observations, th.arange(self.n_actions, device=self.counts.device))
+        taken, before = (values.gather(1, actions + self.starts) for values in (keys, counts))
+        self.keys[taken % _SLOTS], self.counts[taken % _SLOTS] = taken.int(), before + 1
+        return counts.any(1) & ~before.all(1)
