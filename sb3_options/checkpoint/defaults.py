@@ -7,7 +7,6 @@ from sb3_options.checkpoint.fingerprint import describe_setting
 from sb3_options.common import settings
 from sb3_options.common.algorithm import Algorithm
 from sb3_options.common.off_policy import ReplayAlgorithm
-from sb3_options.replay.ram_check import reserve
 
 
 def current_defaults(algorithm: type, automatic: dict[str, Any] | None = None) -> dict[str, Any]:
@@ -67,4 +66,4 @@ def rebuild(model: Algorithm, kept: dict[str, Any], state: dict[str, Any]) -> No
         if name in frozen:
             parameter.requires_grad_(False)
     if isinstance(model, ReplayAlgorithm):
-        reserve(model.replay_buffer, state["settings"]["total_timesteps"])
+        model.reserve_buffer(state["settings"]["total_timesteps"])

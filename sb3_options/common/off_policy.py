@@ -295,8 +295,12 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             prepared = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         finally:
             self.optimize_memory_usage = optimize_memory_usage
-        reserve(self.replay_buffer, total_timesteps, self._last_obs)
+        self.reserve_buffer(total_timesteps)
         return prepared
+
+    def reserve_buffer(self, steps: int) -> None:
+        """Allocate the replay buffer, or raise if so many more steps cannot fit in memory."""
+        reserve(self.replay_buffer, steps, self._last_obs)
 
     def _forget_episodes(self) -> None:
         super()._forget_episodes()

@@ -37,8 +37,11 @@ class Explorer(nn.Module):
     def __init__(self, n_features: int, layout: ObservationLayout, head: ActionHead, layers: Layers) -> None:
         super().__init__()
         layers = layers._replace(n_privileged=0, categorical=False)
-        self.counts = ActionCounts(layout, head) if isinstance(head, DiscreteHead) else None
-        self.controller: Any = (ActorCritic if self.counts is None else QController)(n_features, head, layers, "auto")
+        self.controller: Any = (QController if isinstance(head, DiscreteHead) else ActorCritic)(
+            n_features, head, layers, "auto"
+        )
+        # An image is dear to hash, and seldom recurs.
+        self.counts = ActionCounts(layout, head) if isinstance(head, DiscreteHead) and not layout.has_images else None
         n_inputs = sum(int(get_flattened_obs_dim(part)) for part in parts(layout.extractor_space()).values())
         self.register_buffer("mixing", random_mixing(n_inputs, _WIDTH))
         self.register_buffer("known", th.zeros(_KNOWN, self.mixing.shape[1]))

@@ -30,9 +30,11 @@ from sb3_options.svqn.recurrent_policy import CnnPolicy, MultiInputPolicy, Recur
 _POLICY_DELAY = 2
 #: With ``n_steps="auto"``, the weight of the next step's error in a Q-network's target, times its action's probability.
 _TRACE_DECAY = 0.9
+#: The steps that each of ``batch_size`` windows stands for with ``sequence_length="auto"``.
+_USUAL_WINDOW = 16
 #: For each word that ``sequence_length`` takes: the share of the stored steps that a window from their episode's start is
 #: to reach, its most steps, and the strides in which it changes, since every new length has to be recorded anew.
-_WINDOWS = {"auto": (0.9, 16, 2), "episode": (1.0, 1024, 8)}
+_WINDOWS = {"auto": (0.9, _USUAL_WINDOW, 2), "episode": (1.0, 1024, 8)}
 #: The windows that an echo's statistics are taken from.
 _ECHO_SAMPLE = 32
 #: The decay of the weights that read an echo, as AdamW's ``weight_decay``.
@@ -68,7 +70,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
     #: The last value of the exploration schedule.
     _scheduled_rate: float | None = None
     #: What a word for ``sequence_length`` stands for at present.
-    _episode_window = 16
+    _episode_window = _USUAL_WINDOW
 
     def __init__(
         self,
@@ -166,7 +168,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
             arguments["with_previous_frame"] = True
         if self.policy.belief.echo is not None:
             arguments["past_keys"] = self.policy.belief.echo.keys
-        return arguments | ({"sequence_length": self._episode_window} if self.sequence_length in _WINDOWS else {})
+        return arguments | ({"sequence_length": self._episode_window} if isinstance(self.sequence_length, str) else {})
 
     def _make_objectives(self) -> list[Objective]:
         return control_objectives(self.policy.controller, self.target_entropy, self._weigh_critic_loss, self._trace_decay)
@@ -199,7 +201,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         buffer.whole_episodes = self.sequence_length == "episode"
         if self.sequence_length == "auto":
             # Short episodes would leave most of a batch as padding.
-            batch_size = batch_size * _WINDOWS["auto"][1] // buffer.sequence_length
+            batch_size = batch_size * _USUAL_WINDOW // buffer.sequence_length
         samples = buffer.sample_to_train(batch_size, self._replay_normalizer, self._favours_new_steps)
         return samples, not isinstance(self.action_space, spaces.Box) or self._n_updates % _POLICY_DELAY == 0
 
