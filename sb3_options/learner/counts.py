@@ -1,4 +1,4 @@
-"""How often each discrete action has been taken at exactly the same observation."""
+"""How often each discrete action has been taken at each discrete observation."""
 
 import math
 
@@ -35,9 +35,9 @@ class ActionCounts(nn.Module):
     def _look_up(self, observations: TensorObservation, choices: Tensor) -> tuple[Tensor, Tensor]:
         """The keys and the counts of (rows, choices)."""
         named = parts(observations)
-        numbers = th.cat([named[name].float().reshape(len(named[name]), -1) for name in self.names], dim=1)
-        # Whole numbers sum alike in any order, and the high bits of a product depend on all of a number's.
-        keys = ((numbers.view(th.int32) * self.multipliers).sum(1, keepdim=True) >> 33) + choices
+        numbers = th.cat([named[name].long().reshape(len(named[name]), -1) for name in self.names], dim=1)
+        # The high bits of a product depend on all of a number's.
+        keys = ((numbers * self.multipliers).sum(1, keepdim=True) >> 33) + choices
         slots = keys % _SLOTS
         return keys, self.counts[slots] * (self.keys[slots] == keys)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from torch import Tensor, nn
 
@@ -29,7 +30,7 @@ _OPTIMISM = 3.0
 
 
 class Explorer(nn.Module):
-    """Seeks observations far from the stored ones and, where the same ones recur, discrete actions seldom taken there."""
+    """Seeks observations far from the stored ones and, if they and the actions are discrete, actions seldom taken there."""
 
     mixing: Tensor
     known: Tensor
@@ -40,8 +41,9 @@ class Explorer(nn.Module):
         self.controller: Any = (QController if isinstance(head, DiscreteHead) else ActorCritic)(
             n_features, head, layers, "auto"
         )
-        # An image is dear to hash, and seldom recurs.
-        self.counts = ActionCounts(layout, head) if isinstance(head, DiscreteHead) and not layout.has_images else None
+        # Distances say little among codes. Among quantities they do, and counting each value apart would waste steps.
+        has_quantities = any(isinstance(part, spaces.Box) for part in layout.parts.values())
+        self.counts = ActionCounts(layout, head) if isinstance(head, DiscreteHead) and not has_quantities else None
         n_inputs = sum(int(get_flattened_obs_dim(part)) for part in parts(layout.extractor_space()).values())
         self.register_buffer("mixing", random_mixing(n_inputs, _WIDTH))
         self.register_buffer("known", th.zeros(_KNOWN, self.mixing.shape[1]))

@@ -6,9 +6,11 @@ import pytest
 import torch as th
 from gymnasium import spaces
 
-from helpers import AGENTS, BOX, Counter, Masked, randomize, round_trip, small
+from helpers import AGENTS, BOX, Counter, Masked, Sampled, randomize, round_trip, small
 from sb3_options import SVQN
 from sb3_options.learner.exploration import Exploration
+
+CODES = spaces.MultiDiscrete([3, 4])
 
 
 def test_novelty_is_the_distance_to_the_three_nearest_over_its_mean():
@@ -19,14 +21,14 @@ def test_novelty_is_the_distance_to_the_three_nearest_over_its_mean():
 
 
 def test_rarity_is_one_over_the_root_of_the_count_over_its_mean():
-    explorer, seen, actions = small(SVQN, Counter()).policy.explorer, th.ones(3, 2), th.tensor([[0], [1], [2]])
+    explorer, seen, actions = small(SVQN, Sampled(CODES)).policy.explorer, th.ones(3, 2), th.tensor([[0], [1], [2]])
     for action in (0, 0, 0, 0, 1):
         explorer.counts.add(seen[:1], th.tensor([[action]]))
     assert explorer.rarity(seen, actions, None).tolist() == pytest.approx([-0.4, 0.2, 0.2])
 
 
 def test_it_tries_a_legal_action_that_its_network_thinks_bad_everywhere():
-    explorer = small(SVQN, Counter()).policy.explorer
+    explorer = small(SVQN, Sampled(CODES)).policy.explorer
     explorer.controller.critic.output.bias.data[0, 0, 1:] = th.tensor([0.0, -1.0, -1.0])
     features, seen = th.zeros(1, explorer.controller.critic.hidden[0].weight.shape[1]), th.ones(1, 2)
     taken = []
@@ -37,7 +39,9 @@ def test_it_tries_a_legal_action_that_its_network_thinks_bad_everywhere():
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-@pytest.mark.parametrize("make_env", [Masked, lambda: Counter(action_space=BOX)], ids=["masks", "box"])
+@pytest.mark.parametrize(
+    "make_env", [Masked, lambda: Counter(action_space=BOX), lambda: Sampled(CODES)], ids=["masks", "box", "codes"]
+)
 def test_every_agent_trains_one_and_resumes_with_it(agent, make_env, tmp_path):
     def make():
         return AGENTS[agent](make_env())
