@@ -6,6 +6,8 @@ import torch as th
 from torch import Tensor, nn
 
 from sb3_options.networks.heads import DiscreteHead
+from sb3_options.networks.normalization import RunningMean
+from sb3_options.support.averages import masked_mean
 from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
 
 _SLOTS = 1 << 16
@@ -19,18 +21,21 @@ class ActionCounts(nn.Module):
     """
 
     multipliers: Tensor
-    #: The place of each choice's first value among the head's outputs.
+    #: The places of the head's outputs: all, and that of each choice's first value.
+    choices: Tensor
     starts: Tensor
     keys: Tensor
     counts: Tensor
 
     def __init__(self, layout: ObservationLayout, head: DiscreteHead) -> None:
         super().__init__()
-        self.names, self.n_actions = list(layout.shapes), head.size
+        self.names = list(layout.shapes)
         self.register_buffer("multipliers", th.randint(1 << 62, (sum(map(math.prod, layout.shapes.values())),)))
+        self.register_buffer("choices", th.arange(head.size), persistent=False)
         self.register_buffer("starts", th.tensor([0, *head.sizes[:-1]]).cumsum(0), persistent=False)
         self.register_buffer("keys", th.zeros(_SLOTS, dtype=th.int32))
         self.register_buffer("counts", th.zeros(_SLOTS))
+        self.mean_rarity = RunningMean(window=50)
 
     def _look_up(self, observations: TensorObservation, choices: Tensor) -> tuple[Tensor, Tensor]:
         """The keys and the counts of (rows, choices)."""
@@ -43,18 +48,23 @@ class ActionCounts(nn.Module):
 
     def of_all(self, observations: TensorObservation) -> Tensor:
         """(rows, the head's size)."""
-        return self._look_up(observations, th.arange(self.n_actions, device=self.counts.device))[1]
+        return self._look_up(observations, self.choices)[1]
 
     def of(self, observations: TensorObservation, actions: Tensor) -> Tensor:
         """(rows, choices in an action)."""
         return self._look_up(observations, actions + self.starts)[1]
+
+    def rarity(self, observations: TensorObservation, actions: Tensor, mask: Tensor | None) -> Tensor:
+        """One over the root of each step's count, over the running mean of that, less 1."""
+        rarity = self.of(observations, actions).clamp(min=1).rsqrt().mean(1)
+        return rarity / self.mean_rarity.update(masked_mean(rarity, mask)) - 1
 
     def add(self, observations: TensorObservation, actions: Tensor) -> Tensor:
         """Count an action for each env, and say whether it was new at an observation that was not.
 
         Envs that do the same thing at once count as one.
         """
-        keys, counts = self._look_up(observations, th.arange(self.n_actions, device=self.counts.device))
+        keys, counts = self._look_up(observations, self.choices)
         taken, before = (values.gather(1, actions + self.starts) for values in (keys, counts))
         self.keys[taken % _SLOTS], self.counts[taken % _SLOTS] = taken.int(), before + 1
         return counts.any(1) & ~before.all(1)

@@ -47,7 +47,7 @@ class Explorer(nn.Module):
         n_inputs = sum(int(get_flattened_obs_dim(part)) for part in parts(layout.extractor_space()).values())
         self.register_buffer("mixing", random_mixing(n_inputs, _WIDTH))
         self.register_buffer("known", th.zeros(_KNOWN, self.mixing.shape[1]))
-        self.mean_distance, self.mean_rarity = RunningMean(window=50), RunningMean(window=50)
+        self.mean_distance = RunningMean(window=50)
 
     def act(self, features: Tensor, observations: TensorObservation, action_masks: Tensor | None) -> Tensor:
         """A network takes an action that is bad in most states to be bad in all, so counts lend it optimism.
@@ -72,13 +72,6 @@ class Explorer(nn.Module):
         distances = (squares + mixed.square().sum(1, keepdim=True)).clamp(min=0).sqrt().mean(1)
         return distances / (self.mean_distance.update(masked_mean(distances, mask)) + 1e-6) - 1
 
-    def rarity(self, observations: TensorObservation, actions: Tensor, mask: Tensor | None) -> Tensor | float:
-        """The same for one over the root of each step's count."""
-        if self.counts is None:
-            return 0.0
-        rarity = self.counts.of(observations, actions).clamp(min=1).rsqrt().mean(1)
-        return rarity / self.mean_rarity.update(masked_mean(rarity, mask)) - 1
-
 
 @dataclass
 class Exploration(Objective):
@@ -97,7 +90,8 @@ class Exploration(Objective):
         assert batch.observations is not None and batch.next_inputs is not None
         with th.no_grad():
             rewards = self.explorer.novelty(batch.next_inputs(), batch.mask)
-            rewards = rewards + self.explorer.rarity(batch.observations, batch.actions, batch.mask)
+            if self.explorer.counts is not None:
+                rewards = rewards + self.explorer.counts.rarity(batch.observations, batch.actions, batch.mask)
             rewards = rewards + (_TASK_WEIGHT * batch.rewards / self.reward_scale).clamp(max=_LARGEST_PAY)
         features, next_features = batch.actor_features.detach(), batch.next_actor_features
         own = batch._replace(features=features, actor_features=features, next_features=next_features)

@@ -34,6 +34,13 @@ def test_each_choice_counts_by_itself_and_each_part_of_an_observation_tells():
     assert not counts.of_all(seen | {"load": th.ones(2, 2)}).any()
 
 
+def test_rarity_is_one_over_the_root_of_the_count_over_its_mean():
+    counts, seen = make_counts(spaces.Discrete(3)), th.ones(3, 2)
+    for action in (0, 0, 0, 0, 1):
+        counts.add(seen[:1], th.tensor([[action]]))
+    assert counts.rarity(seen, th.tensor([[0], [1], [2]]), None).tolist() == pytest.approx([-0.4, 0.2, 0.2])
+
+
 def test_a_full_table_makes_no_new_observation_look_familiar():
     counts = make_counts(spaces.Discrete(4))
     counts.add(th.randint(10_000, (500_000, 2)), th.randint(4, (500_000, 1)))

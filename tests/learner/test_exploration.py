@@ -20,13 +20,6 @@ def test_novelty_is_the_distance_to_the_three_nearest_over_its_mean():
     assert rewards.tolist() == pytest.approx([7 / 9.5 - 1, 12 / 9.5 - 1], abs=1e-3)
 
 
-def test_rarity_is_one_over_the_root_of_the_count_over_its_mean():
-    explorer, seen, actions = small(SVQN, Sampled(CODES)).policy.explorer, th.ones(3, 2), th.tensor([[0], [1], [2]])
-    for action in (0, 0, 0, 0, 1):
-        explorer.counts.add(seen[:1], th.tensor([[action]]))
-    assert explorer.rarity(seen, actions, None).tolist() == pytest.approx([-0.4, 0.2, 0.2])
-
-
 def test_it_tries_a_legal_action_that_its_network_thinks_bad_everywhere():
     explorer = small(SVQN, Sampled(CODES)).policy.explorer
     explorer.controller.critic.output.bias.data[0, 0, 1:] = th.tensor([0.0, -1.0, -1.0])
