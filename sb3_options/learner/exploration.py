@@ -50,10 +50,7 @@ class Explorer(nn.Module):
         self.mean_distance = RunningMean(window=50)
 
     def act(self, features: Tensor, observations: TensorObservation, action_masks: Tensor | None) -> Tensor:
-        """A network takes an action that is bad in most states to be bad in all, so counts lend it optimism.
-
-        That is OPIQ's way to act (Rashid et al., 2020).
-        """
+        """A network takes an action that is bad in most states to be bad in all, so counts lend it optimism, as in OPIQ."""
         bonus = {} if self.counts is None else {"bonus": _OPTIMISM / (1 + self.counts.of_all(observations)).square()}
         return self.controller.act(features, (), False, action_masks, **bonus)[0]
 
