@@ -93,9 +93,10 @@ class OptionCritic(nn.Module):
         shared, own = self.twins(inputs, frozen).unflatten(-1, (-1, self.n_options + 1)).split([1, self.n_options], dim=-1)
         return shared + own
 
-    def values(self, inputs: Tensor, options: Tensor, frozen: bool = False) -> Tensor:
-        """Each row's values under its option: (twins, batch, values)."""
-        return pick(self(inputs, frozen), options[..., None])
+    def values(self, inputs: Tensor, options: Tensor | None, frozen: bool = False) -> Tensor:
+        """Each row's values under its option, (twins, batch, values), or else under all: (twins, batch, options, values)."""
+        values = self(inputs, frozen)
+        return values.mT if options is None else pick(values, options[..., None])
 
     def values_to_climb(self, inputs: Tensor, options: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's value by one twin, with a gradient, and the lowest of all twins', without: two (batch,).

@@ -12,7 +12,7 @@ from sb3_options.learner.objective import Loss, Objective, Transitions
 from sb3_options.learner.sac import PolicyEvaluation, soft_values
 from sb3_options.losses import options as losses
 from sb3_options.losses.values import twin_loss
-from sb3_options.networks.distributions import Draw, choose, pick
+from sb3_options.networks.distributions import Categorical, Draw, choose, pick
 from sb3_options.networks.option_heads import log_softmax, of_option
 from sb3_options.replay.samplers import count_recent
 from sb3_options.vmoc.controller import OptionController
@@ -140,8 +140,14 @@ class OptionObjective(Objective):
         controller, head, masks = self.controller, self.controller.head, batch.action_masks
         outputs = controller.action_outputs(batch.actor_features)
         policy = head.distribution(of_option(outputs, options), masks)
-        draw, values, lowest = soft_values(controller, batch.features, options, policy)
         policies = head.distribution(outputs, None if masks is None else masks[:, None])
+        if isinstance(policy, Categorical):
+            # One pass values every option's actions, so each learns from every row. Outside its territory, an option would
+            # otherwise learn only to differ from the others, and could repeat a wrong action for ever.
+            _, values, lowest = soft_values(controller, batch.features, None, policies)
+            draw, values, lowest = policy.draw(), values.sum(1), pick(lowest, options)
+        else:
+            draw, values, lowest = soft_values(controller, batch.features, options, policy)
         surplus = policy.entropy_surplus(draw.entropy.detach(), self.target_entropy)
         return Actions(options, policies, draw, values, lowest, surplus)
 

@@ -7,6 +7,7 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from pytest import approx
+from scipy.special import expit
 from torch import tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
@@ -90,15 +91,15 @@ def test_the_option_critic_and_the_actor_use_the_policy_s_own_action():
     metrics = objective(batch).metrics
     soft_value = (1 + 5) / 2 + 0.5 * LOG2
     assert metrics["option_critic_loss"].item() == approx(squared_error([1], soft_value), rel=1e-5)
-    assert metrics["actor_loss"].item() == approx(0.5 * LOG2 / UNIT)
+    assert metrics["actor_loss"].item() == approx(2 * 0.5 * LOG2 / UNIT)
     assert metrics["option_actor_loss"].item() == approx(LOG2)
 
 
-@pytest.mark.parametrize(("ent_coef", "weight", "best"), [(0.5, 0.5 / UNIT, 1 / (1 + math.exp(-8))), (0.0, 1e-4, 1.0)])
-def test_a_discrete_action_that_the_policy_has_given_up_keeps_its_gradient(ent_coef, weight, best):
+@pytest.mark.parametrize(("ent_coef", "weight", "best"), [(0.5, 0.5 / UNIT, expit([8, 12]).sum()), (0.0, 1e-4, 2.0)])
+def test_a_discrete_action_that_is_given_up_keeps_its_gradient_under_every_option(ent_coef, weight, best):
     policy, _, objective, batch = update()
     policy.temperature.start(ent_coef)
-    # Action 1 is worth 4 more, and has a probability of e^-30.
+    # Action 1 is worth 4 more under option 0 and 6 more under option 1. It has a probability of e^-30.
     policy.actor.output.bias.data[1] = -30.0
     values = objective.draw_actions(batch, tensor([0])).soft_values
     assert values.item() == approx(-30 * weight * best, rel=1e-4)
