@@ -18,8 +18,6 @@ _ONE_TRY = 200
 _RECENT, _EARLIER = 8, 2
 #: A rise of the return counts as progress from so many standard errors on, and an error is at least this share of the range.
 _SIGNIFICANT, _LEAST_ERROR = 1.0, 0.01
-#: The standard errors by which a way of exploring has to beat the task in order to lead it.
-_CLEAR_LEAD = 2.0
 #: What explores is owed so many updates for each step that it runs, and can save up so many.
 _UPDATES_PER_STEP, _MOST_OWED = 2.0, 1000
 #: First tries are averaged over so many of the explorer's steps. From this share of them on, it has much left to try.
@@ -85,29 +83,18 @@ class Progress:
     def has_run(self, behavior: Behavior) -> bool:
         return bool(self.sums[behavior, 0])
 
-    def _episodes(self, behavior: Behavior) -> float:
-        """How many episodes of equal weight the recent ones are worth."""
-        weight, squared_weights, _, _ = self.sums[behavior]
-        return float(weight**2 / squared_weights) if weight else 1.0
-
-    def _variance(self) -> float:
-        """Of the task's recent returns."""
-        weight, _, _, squares = self.sums[Behavior.TASK]
-        return max(float(squares / weight) - self.mean(Behavior.TASK) ** 2, 0.0) if weight else 0.0
-
     def leads(self, behavior: Behavior) -> bool:
-        """Whether its recent episodes have returned more than the task's, by more than the task's own luck would."""
-        if not self.extremes:
-            return False
-        error = math.sqrt(self._variance() * (1 / self._episodes(behavior) + 1 / self._episodes(Behavior.TASK)))
-        return self.mean(behavior) - self.mean(Behavior.TASK) > _CLEAR_LEAD * error + _LEAST_ERROR * self._range()
+        """Whether its recent episodes have returned more than the task's."""
+        return bool(self.extremes) and self.mean(behavior) > self.mean(Behavior.TASK) + _LEAST_ERROR * self._range()
 
     def stall(self) -> float:
         """Near 0 while the task's recent episodes clearly beat its earlier ones, and near 1 while they do not."""
-        if not self.has_run(Behavior.TASK):
+        weight, squared_weights, _, squares = self.sums[Behavior.TASK]
+        if not weight:
             return 0.0
-        error = math.sqrt(self._variance() / self._episodes(Behavior.TASK) + (_LEAST_ERROR * self._range()) ** 2)
-        return 0.5 - 0.5 * math.tanh(1.5 * ((self.mean(Behavior.TASK) - self.mean(-1)) / error - _SIGNIFICANT))
+        recent, episodes = self.mean(Behavior.TASK), weight**2 / squared_weights
+        error = math.sqrt(max(squares / weight - recent**2, 0) / episodes + (_LEAST_ERROR * self._range()) ** 2)
+        return 0.5 - 0.5 * math.tanh(1.5 * ((recent - self.mean(-1)) / error - _SIGNIFICANT))
 
     def share(self) -> float:
         """The share of episodes that explore. A solved task looks like a stall too, so exploring in vain lowers it."""

@@ -79,12 +79,6 @@ def test_a_behaviour_leads_only_while_its_recent_returns_are_higher():
     assert not after([1.0] * 30, progress).leads(Behavior.CHOSEN_SKILLS)
 
 
-def test_one_lucky_episode_does_not_lead_a_task_that_is_as_lucky_at_times():
-    progress = after([10.0], after([-200.0, 10.0] * 50), Behavior.CHOSEN_SKILLS)
-    assert not progress.leads(Behavior.CHOSEN_SKILLS)
-    assert after([10.0] * 9, progress, Behavior.CHOSEN_SKILLS).leads(Behavior.CHOSEN_SKILLS)
-
-
 def test_episodes_and_updates_are_shared_out_as_asked():
     progress, ways = Progress(steps=2000), {Behavior.NOVELTY: 1.0, Behavior.RANDOM_SKILLS: 3.0}
     assert np.bincount([progress.next_behavior(ways) for _ in range(20)]).tolist() == [12, 2, 6]

@@ -80,7 +80,7 @@ class Chooser(nn.Module):
 
     #: The largest size of a return that has been seen lately, or 0.
     largest_return: Tensor
-    #: 1 while its episodes return clearly more than the task's options do. It then chooses in ``predict``.
+    #: 1 while its episodes return more than the task's options do. It then chooses in ``predict``.
     is_active: Tensor
 
     def __init__(self, n_features: int, n_options: int, layers: Layers) -> None:
