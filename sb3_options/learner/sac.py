@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch as th
 from torch import Tensor
@@ -16,20 +16,13 @@ from sb3_options.networks.distributions import Categorical, Draw, pick
 from sb3_options.support.averages import masked_mean
 
 
-class SoftValues(NamedTuple):
-    """What a policy is worth in each row, by an action that is drawn from it."""
-
-    draw: Draw
-    #: What the policy climbs, and the lowest twin's value plus the entropy bonus, without a gradient.
-    climbed: Tensor
-    lowest: Tensor
-
-
-def soft_values(controller: ActorCritic, features: Tensor, options: Tensor | None, policy: Any) -> SoftValues:
-    """The actor's loss is minus the mean of ``climbed``."""
-    draw, temperature = policy.draw(), controller.ent_coef() / controller.value_unit()
+def soft_values(
+    controller: ActorCritic, features: Tensor, options: Tensor | None, policy: Any, draw: Draw
+) -> tuple[Tensor, Tensor]:
+    """For each row, what the policy climbs, and the lowest twin's value plus the entropy bonus, without a gradient."""
+    temperature = controller.ent_coef() / controller.value_unit()
     climbed, lowest = controller.head.policy_values(controller.critic, features, options, policy, draw, temperature)
-    return SoftValues(draw, climbed, lowest + temperature * draw.entropy.detach())
+    return climbed, lowest + temperature * draw.entropy.detach()
 
 
 @dataclass
@@ -44,7 +37,8 @@ class PolicyImprovement(Objective):
     def __call__(self, batch: Transitions) -> Loss:
         controller = self.controller
         policy = controller.head.distribution(controller.outputs(batch.actor_features, batch.options), batch.action_masks)
-        draw, values, _ = soft_values(controller, batch.features, batch.options, policy)
+        draw = policy.draw()
+        values, _ = soft_values(controller, batch.features, batch.options, policy, draw)
         loss, entropy = -masked_mean(values, batch.mask), draw.entropy.detach()
         tuning = controller.temperature.loss(masked_mean(policy.entropy_surplus(entropy, self.target_entropy), batch.mask))
         metrics = {"actor_loss": loss, "entropy": masked_mean(entropy, batch.mask), "ent_coef": controller.ent_coef()}

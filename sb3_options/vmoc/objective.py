@@ -141,13 +141,14 @@ class OptionObjective(Objective):
         outputs = controller.action_outputs(batch.actor_features)
         policy = head.distribution(of_option(outputs, options), masks)
         policies = head.distribution(outputs, None if masks is None else masks[:, None])
+        draw = policy.draw()
         if isinstance(policy, Categorical):
             # One pass values every option's actions, so each learns from every row. Outside its territory, an option would
             # otherwise learn only to differ from the others, and could repeat a wrong action for ever.
-            _, values, lowest = soft_values(controller, batch.features, None, policies)
-            draw, values, lowest = policy.draw(), values.sum(1), pick(lowest, options)
+            values, lowest = soft_values(controller, batch.features, None, policies, draw._replace(entropy=policies.entropy()))
+            values, lowest = values.sum(1), pick(lowest, options)
         else:
-            draw, values, lowest = soft_values(controller, batch.features, options, policy)
+            values, lowest = soft_values(controller, batch.features, options, policy, draw)
         surplus = policy.entropy_surplus(draw.entropy.detach(), self.target_entropy)
         return Actions(options, policies, draw, values, lowest, surplus)
 
