@@ -99,7 +99,7 @@ def test_hindsight_solves_bit_flipping_where_plain_replay_does_not():
         quick = {"learning_starts": 300, "batch_size": 128, "train_freq": 2, "learning_rate": 3e-3, "gamma": 0.9, "tau": 0.1}
         model = with_skills(
             BitFlippingEnv(12), {"net_arch": [64], "use_novelty": False}, n_options=1, buffer_size=9999, **quick, **settings
-        ).learn(6000)
+        ).learn(8000)
         env = make_vec_env(BitFlippingEnv, 10, seed=1, env_kwargs={"n_bits": 12})
         return np.mean(np.array(evaluate_policy(model, env, 50, return_episode_rewards=True)[1]) < 12)
 
