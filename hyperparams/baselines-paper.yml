@@ -12,6 +12,7 @@ default: &paper
   n_steps: 1
   sequence_length: 5
   store_states: false
+  frame_dropout: 0.0
   balance_losses: false
   policy_kwargs: dict(hidden_size=256, layer_norm=False, use_changes=False, echo=False, use_novelty=False, image_encoder="nature", net_arch=[256])
 

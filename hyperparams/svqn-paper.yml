@@ -16,6 +16,7 @@ default: &paper
   n_steps: 1
   sequence_length: 5
   store_states: false
+  frame_dropout: 0.0
   # The paper's temperature is 1 in units of reward that it does not give. Here it is tuned, since 1 gives a uniform policy.
   # Its bound has a log-likelihood that sums over 7,056 pixels, and KLs that sum over 64 dimensions. Ours are all means.
   kl_coef: 0.01

@@ -1,5 +1,7 @@
 """From a view's samples, through the encoder and any belief, to the transitions that objectives take."""
 
+from collections.abc import Callable
+
 import torch as th
 from torch import Tensor
 
@@ -41,11 +43,19 @@ def perceive_steps(encoder: Encoder, steps: OptionSamples) -> Transitions:
     )
 
 
-def perceive_windows(encoder: Encoder, belief: Belief, windows: SequenceSamples) -> Transitions:
-    """Windows, in one unroll. The policy's loss does not reach the belief: it would fight the critics for the memory."""
+def perceive_windows(
+    encoder: Encoder,
+    belief: Belief,
+    windows: SequenceSamples,
+    hide: Callable[[SequenceSamples, TensorObservation], tuple[SequenceSamples, TensorObservation]] | None = None,
+) -> Transitions:
+    """Windows, in one unroll. The policy's loss does not reach the belief: it would fight the critics for the memory.
+
+    :param hide: Changes the windows and their preprocessed frames for the belief. The losses get the true ones.
+    """
     rows = as_rows(windows.observations)
     inputs = encoder.preprocessor(rows)
-    beliefs, posterior = _unroll(encoder, belief, windows, inputs)
+    beliefs, posterior = _unroll(encoder, belief, *(hide(windows, inputs) if hide else (windows, inputs)))
     length, n_windows = windows.mask.shape
     next_rows = (windows.next_steps * n_windows + th.arange(n_windows, device=beliefs.device)).flatten()
     beliefs, masks = beliefs.flatten(0, 1), windows.action_masks
@@ -61,7 +71,7 @@ def perceive_windows(encoder: Encoder, belief: Belief, windows: SequenceSamples)
         mask=windows.mask.flatten(),
         action_masks=None if masks is None else masks[:length].flatten(0, 1),
         next_action_masks=None if masks is None else masks.flatten(0, 1).index_select(0, next_rows),
-        observations=map_parts(lambda part: part[: length * n_windows], rows),
+        observations=windows.trained_frames(),
         next_inputs=lambda: map_parts(lambda part: part.index_select(0, next_rows), inputs),
         windows=windows,
         inputs=inputs,

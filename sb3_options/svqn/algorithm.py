@@ -5,10 +5,7 @@ from typing import Any, ClassVar
 from stable_baselines3.common.policies import BasePolicy
 
 from sb3_options.common import settings
-from sb3_options.learner.objective import Objective, Transitions
-from sb3_options.replay.views import SequenceSamples
-from sb3_options.support.spaces import as_rows
-from sb3_options.svqn.dropout import drop_frames, droppable_keys
+from sb3_options.learner.objective import Objective
 from sb3_options.svqn.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_options.svqn.predictor import WEIGHT
 from sb3_options.svqn.recurrent import RecurrentAlgorithm
@@ -54,6 +51,7 @@ class SVQN(RecurrentAlgorithm):
         weights at 0 there is no model.
     :param frame_dropout: Hide frames from the belief in training, so that it learns to go on without them. Each window
         draws its share of blank frames from 0 to this. Only images are blanked or, if there are none, ``Box`` parts.
+        ``"auto"`` is 0.9 with a memory and images, in windows that miss no frame already, and otherwise 0.
     :param balance_losses: Divide the TD loss by its running mean, and the observations' reconstruction error by their
         variance, so that the two weights mean the same on every task. ``False`` needs a scalar critic.
     :param exploration_fraction: The share of training over which the chance of a random discrete action changes.
@@ -86,24 +84,12 @@ class SVQN(RecurrentAlgorithm):
         kl_coef: settings.Weight = 0.3,
         reconstruction_coef: settings.Weight = 1.0,
         prediction_coef: settings.Weight = WEIGHT,
-        frame_dropout: settings.Fraction = 0.0,
         **kwargs: Any,
     ) -> None:
         self.kl_coef, self.reconstruction_coef, self.prediction_coef = kl_coef, reconstruction_coef, prediction_coef
-        self.frame_dropout = frame_dropout
         super().__init__(*args, **kwargs)
 
-    def _perceive(self, samples: SequenceSamples) -> Transitions:
-        if not self.frame_dropout:
-            return super()._perceive(samples)
-        shown = drop_frames(samples.observations, droppable_keys(self.policy.acting_layout.space), self.frame_dropout)
-        # The model is still taught what the hidden frames held.
-        inputs = self.policy.encoder.preprocessor(as_rows(samples.observations))
-        return super()._perceive(samples._replace(observations=shown))._replace(windows=samples, inputs=inputs)
-
     def _make_objectives(self) -> list[Objective]:
-        if self.frame_dropout and not droppable_keys(seen := self.policy.acting_layout.space):
-            raise ValueError(f"frame_dropout needs images or Box observations, not {seen}. Leave it out.")
         policy, weights = self.policy, (self.prediction_coef, self.kl_coef, self.reconstruction_coef)
         bound = VariationalBound(policy.predictor, policy.belief, *weights, self.balance_losses)
         return [*super()._make_objectives(), *[bound] * any(weights)]

@@ -1,10 +1,15 @@
 """Hiding replayed frames, as a flickering env would."""
 
+from dataclasses import dataclass
+
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
+from torch import Tensor
 
-from sb3_options.support.spaces import TensorObservation, parts
+from sb3_options.networks.normalization import Preprocessor
+from sb3_options.replay.views import SequenceSamples
+from sb3_options.support.spaces import TensorObservation, map_parts, parts
 
 
 def droppable_keys(space: spaces.Space) -> list[str]:
@@ -13,12 +18,35 @@ def droppable_keys(space: spaces.Space) -> list[str]:
     return [key for key, part in boxes.items() if is_image_space(part)] or list(boxes)
 
 
-def drop_frames(observations: TensorObservation, keys: list[str], largest_share: float) -> TensorObservation:
-    """Windows, (time, batch, ...), with those parts of some frames set to 0."""
-    named = parts(observations)
-    length, n_windows = named[keys[0]].shape[:2]
-    draws = th.rand(length + 1, n_windows, device=named[keys[0]].device)
-    kept = draws[1:] >= largest_share * draws[0]
-    for key in keys:
-        named[key] = named[key] * kept.view(*kept.shape, *[1] * (named[key].dim() - 2))
-    return named if isinstance(observations, dict) else named.popitem()[1]
+@dataclass
+class FrameDropout:
+    """Sets some parts of some frames to 0. Each window draws its share of such frames, from 0 to ``largest_share``.
+
+    :param only_whole: Leave a window alone if one of its frames is blank already.
+    """
+
+    preprocessor: Preprocessor
+    keys: list[str]
+    largest_share: float
+    only_whole: bool
+
+    def __call__(self, windows: SequenceSamples, inputs: TensorObservation) -> tuple[SequenceSamples, TensorObservation]:
+        """The windows and their preprocessed rows, as a belief is to see them."""
+        frames = parts(windows.observations)[self.keys[0]]
+        draws = th.rand(len(frames) + 1, frames.shape[1], device=frames.device)
+        shares = self.largest_share * draws[0]
+        if self.only_whole:
+            shares = shares * (frames.flatten(2).amax(2).amin(0) > 0)
+        kept = draws[1:] >= shares
+        blank = map_parts(lambda part: th.zeros_like(part[0, :1]), windows.observations)
+        shown = windows._replace(observations=self._hide(windows.observations, kept, blank))
+        # Preprocessing every frame a second time would take a tenth of an update on images.
+        return shown, self._hide(inputs, kept.flatten(), self.preprocessor(blank))
+
+    def _hide(self, frames: TensorObservation, kept: Tensor, blank: TensorObservation) -> TensorObservation:
+        named = parts(frames)
+        for key in self.keys:
+            named[key] = th.where(
+                kept.view(*kept.shape, *[1] * (named[key].dim() - kept.dim())), named[key], parts(blank)[key]
+            )
+        return named if isinstance(frames, dict) else named.popitem()[1]

@@ -24,6 +24,7 @@ from sb3_options.support import checks
 from sb3_options.support.spaces import ObservationLayout
 from sb3_options.svqn.buffer import SequenceReplayBuffer
 from sb3_options.svqn.definition import Definition
+from sb3_options.svqn.dropout import FrameDropout, droppable_keys
 from sb3_options.svqn.recurrent_policy import CnnPolicy, MultiInputPolicy, RecurrentPolicy
 
 #: With ``Box`` actions, the critics have this many updates for each of the actor's.
@@ -39,6 +40,8 @@ _WINDOWS = {"auto": (0.9, _USUAL_WINDOW, 2), "episode": (1.0, 1024, 8)}
 _ECHO_SAMPLE = 32
 #: The decay of the weights that read an echo, as AdamW's ``weight_decay``.
 _ECHO_DECAY = 10.0
+#: The largest share of a window's images that ``frame_dropout="auto"`` hides.
+_FRAME_DROPOUT = 0.9
 
 
 def _window(name: str, value: Any) -> int | str:
@@ -62,6 +65,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
     burn_in: int
     store_states: bool
     core_rate: float
+    frame_dropout: float | str
     balance_losses: bool
     exploration_fraction: float
     exploration_initial_eps: float
@@ -97,6 +101,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         burn_in: Annotated[int, settings.burn_in, settings.FOR_BUFFER] = 0,
         store_states: settings.BufferFlag = True,
         core_rate: settings.Fraction = 1.0,
+        frame_dropout: Annotated[float | str, checks.auto_or(checks.number(0, 1))] = "auto",
         balance_losses: settings.Flag = True,
         exploration_fraction: settings.Fraction = 0.1,
         exploration_initial_eps: settings.Fraction = 0.0,
@@ -171,6 +176,8 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         return arguments | ({"sequence_length": self._episode_window} if isinstance(self.sequence_length, str) else {})
 
     def _make_objectives(self) -> list[Objective]:
+        if self.frame_dropout not in (0, "auto") and not droppable_keys(seen := self.policy.acting_layout.space):
+            raise ValueError(f"frame_dropout needs images or Box observations, not {seen}. Leave it out.")
         return control_objectives(self.policy.controller, self.target_entropy, self._weigh_critic_loss, self._trace_decay)
 
     @property
@@ -223,7 +230,12 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         return names, values
 
     def _perceive(self, samples: SequenceSamples) -> Transitions:
-        return perceive_windows(self.policy.encoder, self.policy.belief, samples)
+        policy, share = self.policy, self.frame_dropout
+        if isinstance(share, str):
+            share = _FRAME_DROPOUT if policy.rnn_type and policy.acting_layout.has_images else 0.0
+        keys = droppable_keys(policy.acting_layout.space)
+        dropout = FrameDropout(policy.encoder.preprocessor, keys, share, only_whole=self.frame_dropout == "auto")
+        return perceive_windows(policy.encoder, policy.belief, samples, dropout if share else None)
 
     @property
     def exploration_rate(self) -> float:

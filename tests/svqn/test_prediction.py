@@ -22,9 +22,10 @@ from helpers import (
     window,
     with_memory,
 )
-from sb3_options import DRQN, SVQN
+from sb3_options import DRQN, DSQN, SVQN
 from sb3_options.analysis.belief_report import trace
-from sb3_options.svqn.dropout import drop_frames, droppable_keys
+from sb3_options.support.spaces import as_rows
+from sb3_options.svqn.dropout import FrameDropout, droppable_keys
 
 
 def test_the_prediction_loss_equals_a_plain_loop():
@@ -109,13 +110,43 @@ def test_windows_can_be_whole_episodes_and_grow_with_them(tmp_path):
     assert SVQN.load(tmp_path / "model", Counter()).learn(20).sequence_length == "episode"
 
 
+def dropped(images, only_whole):
+    """What a belief sees of windows of these images, raw and preprocessed, beside the preprocessor."""
+    model = small(SVQN, Sampled(spaces.Dict(image=IMAGE, health=BOX))).learn(30)
+    preprocessor, health = model.policy.preprocessor, th.ones(*images.shape[:2], *BOX.shape)
+    windows = model.replay_buffer.sample(1)._replace(observations={"image": images, "health": health})
+    dropout = FrameDropout(preprocessor, droppable_keys(model.observation_space), 0.8, only_whole)
+    shown, inputs = dropout(windows, preprocessor(as_rows(windows.observations)))
+    th.testing.assert_close(inputs, preprocessor(as_rows(shown.observations)))
+    assert shown.observations["health"].all()
+    return shown.observations["image"].flatten(2)
+
+
 def test_dropout_blanks_whole_images_at_each_window_s_own_rate():
-    th.manual_seed(0)
-    windows = {"image": th.ones(400, 200, 2, 2, dtype=th.uint8), "health": th.ones(400, 200, 1)}
-    shown = drop_frames(windows, droppable_keys(spaces.Dict(image=IMAGE, health=BOX)), 0.8)
-    shares = 1 - shown["image"].float().mean((0, 2, 3))
-    assert set(shown["image"].sum((2, 3)).unique().tolist()) == {0, 4} and shown["health"].all() and windows["image"].all()
-    assert shares.quantile(th.tensor([0.0, 0.5, 1.0])).tolist() == approx([0.0, 0.4, 0.8], abs=0.07)
+    images = th.ones(150, 100, *sorted(IMAGE.shape), dtype=th.uint8)
+    shown = dropped(images, only_whole=False)
+    assert th.equal(shown.amin(2), shown.amax(2)) and images.all()
+    shares = 1 - shown.amax(2).float().mean(0)
+    assert shares.quantile(th.tensor([0.0, 0.5, 1.0])).tolist() == approx([0.0, 0.4, 0.8], abs=0.1)
+
+
+def test_automatic_dropout_leaves_windows_alone_that_flicker_already():
+    images = th.ones(20, 40, *sorted(IMAGE.shape), dtype=th.uint8)
+    images[7, :20] = 0
+    counts = dropped(images, only_whole=True).amax(2).sum(0).float()
+    assert (counts[:20] == 19).all() and counts[20:].mean() < 16
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "space", "hides"), [(SVQN, IMAGE, True), (DRQN, IMAGE, True), (DSQN, IMAGE, False), (SVQN, BOX, False)]
+)
+def test_by_default_images_are_hidden_from_a_memory(algorithm, space, hides):
+    model = small(algorithm, Sampled(space)).learn(30)
+    batch = model.replay_buffer.sample(8)
+    by_default, model.frame_dropout = model._perceive(batch), 0.0
+    plain = model._perceive(batch)
+    assert th.equal(by_default.features, plain.features) != hides
+    th.testing.assert_close(by_default.next_inputs(), plain.next_inputs())
 
 
 def test_dropout_hides_frames_from_the_belief_and_not_from_the_losses():
