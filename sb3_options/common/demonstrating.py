@@ -7,12 +7,11 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_options.common.forcing import PolicyWithOptions
-from sb3_options.common.policy import State, StatefulPolicy, TensorState
+from sb3_options.common.policy import State, StatefulPolicy
 from sb3_options.replay.demonstrations import Episode, progress
 from sb3_options.replay.hindsight import decode_info
 from sb3_options.replay.ring import ILLEGAL_ACTIONS, EpisodeBuffer
-from sb3_options.support.spaces import TensorObservation, join
+from sb3_options.support.spaces import join
 
 #: A longer episode is followed in pieces of this many steps, side by side, each after a run-up of half as many.
 _LONGEST_PIECE = 2048
@@ -51,14 +50,6 @@ class _Steps:
         )
 
 
-def _next_state(policy: StatefulPolicy, inputs: TensorObservation, state: TensorState) -> TensorState:
-    """Without options, nothing of the policy's own choice would be kept, and valuing many actions is slow."""
-    if isinstance(policy, PolicyWithOptions):
-        return policy.step(inputs, state, False)[1]
-    memory = policy.perceive(inputs, state)[1]
-    return state if memory is None else (memory, state[-1])
-
-
 @th.no_grad()
 def _follow(policy: StatefulPolicy, steps: _Steps, normalizer: VecNormalize | None) -> State:
     """The policy's state after each step: the option that it would have run, and its memory of the demonstrator's steps."""
@@ -74,7 +65,7 @@ def _follow(policy: StatefulPolicy, steps: _Steps, normalizer: VecNormalize | No
                 pieces, places = pieces[:running], places[:running]
                 observation = steps.observations(steps.frame_of[places], policy)
                 inputs = policy.obs_to_tensor(observation if normalizer is None else normalizer.normalize_obs(observation))[0]
-                after = _next_state(policy, inputs, tuple(policy.to_tensor(part[:running]) for part in state))
+                after = policy.follow(inputs, tuple(policy.to_tensor(part[:running]) for part in state))
                 state = policy.with_action(tuple(part.cpu().numpy() for part in after), steps.actions[places])
                 own = places >= starts[pieces]
                 for kept, part in zip(states, state, strict=True):

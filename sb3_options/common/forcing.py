@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from sb3_options.common.policy import State, StatefulPolicy
+from sb3_options.common.policy import State, StatefulPolicy, TensorState
 from sb3_options.networks.option_heads import NO_OPTION
 from sb3_options.support import checks
-from sb3_options.support.spaces import parts
+from sb3_options.support.spaces import TensorObservation, parts
 
 
 class PolicyWithOptions(StatefulPolicy):
@@ -35,6 +35,10 @@ class PolicyWithOptions(StatefulPolicy):
         if state is not None and len(state) > 0:
             self._check_options("state[0]", state[0], NO_OPTION)
         return self._predict_with(observation, state, episode_start, deterministic, action_masks, options=options)
+
+    def follow(self, observation: TensorObservation, state: TensorState) -> TensorState:
+        """It holds the option that the policy would have run."""
+        return self.step(observation, state, False)[1]
 
     def _check_options(self, name: str, value: Any, lowest: int) -> np.ndarray:
         options = np.asarray(value)

@@ -250,6 +250,11 @@ class StatefulPolicy(BasePolicy):
         actions, next_state = self.controller.act(features, state, deterministic, action_masks, **controls)
         return actions, next_state if memory is None else (*next_state, memory, actions.clone())
 
+    def follow(self, observation: TensorObservation, state: TensorState) -> TensorState:
+        """The next state where someone else acts. :meth:`with_action` completes it."""
+        memory = self.perceive(observation, state)[1]
+        return state if memory is None else (*state[:-2], memory, state[-1])
+
     def explorer_actions(self, observation: TensorObservation, state: TensorState, action_masks: Tensor | None) -> Tensor:
         assert self.explorer is not None
         return self.explorer.act(self.perceive(observation, state)[0], observation, action_masks)

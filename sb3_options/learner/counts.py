@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from sb3_options.networks.heads import DiscreteHead
 from sb3_options.networks.normalization import RunningMean
-from sb3_options.support.averages import masked_mean
 from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
 
 _SLOTS = 1 << 16
@@ -56,8 +55,7 @@ class ActionCounts(nn.Module):
 
     def rarity(self, observations: TensorObservation, actions: Tensor, mask: Tensor | None) -> Tensor:
         """One over the root of each step's count, over the running mean of that, less 1."""
-        rarity = self.of(observations, actions).clamp(min=1).rsqrt().mean(1)
-        return rarity / self.mean_rarity.update(masked_mean(rarity, mask)) - 1
+        return self.mean_rarity.excess(self.of(observations, actions).clamp(min=1).rsqrt().mean(1), mask)
 
     def add(self, observations: TensorObservation, actions: Tensor) -> Tensor:
         """Count an action for each env, and say whether it was new at an observation that was not.

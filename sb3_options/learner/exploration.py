@@ -15,7 +15,6 @@ from sb3_options.networks.controllers import ActorCritic, Layers, QController
 from sb3_options.networks.heads import ActionHead, DiscreteHead
 from sb3_options.networks.layers import random_mixing
 from sb3_options.networks.normalization import RunningMean
-from sb3_options.support.averages import masked_mean
 from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
 
 #: Novelty is the mean distance to the nearest few of so many stored observations, each mixed down to at most so many numbers.
@@ -67,7 +66,7 @@ class Explorer(nn.Module):
         mixed = self._mixed(inputs)
         squares = th.addmm(self.known.square().sum(1), mixed, self.known.T, alpha=-2).topk(_NEIGHBOURS, largest=False).values
         distances = (squares + mixed.square().sum(1, keepdim=True)).clamp(min=0).sqrt().mean(1)
-        return distances / (self.mean_distance.update(masked_mean(distances, mask)) + 1e-6) - 1
+        return self.mean_distance.excess(distances, mask)
 
 
 @dataclass

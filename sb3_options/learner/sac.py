@@ -16,15 +16,6 @@ from sb3_options.networks.distributions import Categorical, Draw, pick
 from sb3_options.support.averages import masked_mean
 
 
-def soft_values(
-    controller: ActorCritic, features: Tensor, options: Tensor | None, policy: Any, draw: Draw
-) -> tuple[Tensor, Tensor]:
-    """For each row, what the policy climbs, and the lowest twin's value plus the entropy bonus, without a gradient."""
-    temperature = controller.ent_coef() / controller.value_unit()
-    climbed, lowest = controller.head.policy_values(controller.critic, features, options, policy, draw, temperature)
-    return climbed, lowest + temperature * draw.entropy.detach()
-
-
 @dataclass
 class PolicyImprovement(Objective):
     """The actor's loss, and the temperature's."""
@@ -38,7 +29,7 @@ class PolicyImprovement(Objective):
         controller = self.controller
         policy = controller.head.distribution(controller.outputs(batch.actor_features, batch.options), batch.action_masks)
         draw = policy.draw()
-        values, _ = soft_values(controller, batch.features, batch.options, policy, draw)
+        values, _ = controller.soft_values(batch.features, batch.options, policy, draw)
         loss, entropy = -masked_mean(values, batch.mask), draw.entropy.detach()
         tuning = controller.temperature.loss(masked_mean(policy.entropy_surplus(entropy, self.target_entropy), batch.mask))
         metrics = {"actor_loss": loss, "entropy": masked_mean(entropy, batch.mask), "ent_coef": controller.ent_coef()}

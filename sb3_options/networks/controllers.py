@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from sb3_options.networks.categorical import CategoricalCritic, input_gains
 from sb3_options.networks.coefficient import Coefficient
+from sb3_options.networks.distributions import Draw
 from sb3_options.networks.heads import ActionHead, DiscreteHead
 from sb3_options.networks.layers import NormalizedTrunk, ScalarCritic, Trunk, target_of
 from sb3_options.networks.normalization import RewardScale
@@ -173,6 +174,10 @@ class ActorCritic(SoftController):
         self, features: Tensor, state: tuple[Tensor, ...], deterministic: bool, action_masks: Tensor | None
     ) -> tuple[Tensor, tuple[Tensor, ...]]:
         return self.head.act(self.outputs(features), deterministic, action_masks), ()
+
+    def soft_values(self, features: Tensor, options: Tensor | None, policy: Any, draw: Draw) -> tuple[Tensor, Tensor]:
+        """For each row, what the policy climbs, and the lowest twin's value plus the entropy bonus, without a gradient."""
+        return self.head.soft_values(self.critic, features, options, policy, draw, self.ent_coef() / self.value_unit())
 
     def value_unit(self) -> Tensor:
         if not self.is_categorical:

@@ -112,10 +112,10 @@ class ActionHead(ABC):
         """The values of the given actions, from a critic's: (..., batch, values_per_state) to (..., batch)."""
 
     @abstractmethod
-    def policy_values(
+    def soft_values(
         self, critic: ActionCritic, features: Tensor, options: Any, policy: Any, draw: Draw, temperature: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """What a policy climbs, and what it is worth by the lowest twin, without a gradient or the entropy bonus."""
+        """What a policy climbs, and its soft value by the lowest twin, without a gradient."""
 
 
 class DiscreteHead(ActionHead):
@@ -170,7 +170,7 @@ class DiscreteHead(ActionHead):
     def value_of(self, values: Tensor, actions: Tensor) -> Tensor:
         return pick(values, actions[:, 0])
 
-    def policy_values(
+    def soft_values(
         self, critic: ActionCritic, features: Tensor, options: Any, policy: Categorical, draw: Draw, temperature: Tensor
     ) -> tuple[Tensor, Tensor]:
         """It climbs minus its cross-entropy to the softmax of the values.
@@ -180,7 +180,8 @@ class DiscreteHead(ActionHead):
         """
         with th.no_grad():
             values = critic.values(features, options)
-            best, worth = self.softmax(values.mean(0), temperature, policy.action_masks), policy.average(values.amin(0))
+            best = self.softmax(values.mean(0), temperature, policy.action_masks)
+            worth = policy.average(values.amin(0)) + temperature * policy.entropy()
         # Near the optimum this weight gives the expected value's gradient. Its floor serves a temperature of 0.
         return temperature.clamp(min=1e-4) * best.average(policy.log_probs), worth
 
@@ -274,11 +275,12 @@ class BoxHead(ActionHead):
     def value_of(self, values: Tensor, actions: Tensor) -> Tensor:
         return values.squeeze(-1)
 
-    def policy_values(
+    def soft_values(
         self, critic: ActionCritic, features: Tensor, options: Any, policy: SquashedGaussian, draw: Draw, temperature: Tensor
     ) -> tuple[Tensor, Tensor]:
         climbed, lowest = critic.values_to_climb(self.critic_inputs(features.detach(), draw.actions), options)
-        return climbed + temperature * draw.entropy, lowest
+        bonus = temperature * draw.entropy
+        return climbed + bonus, lowest + bonus.detach()
 
 
 def make_head(space: spaces.Space) -> ActionHead:

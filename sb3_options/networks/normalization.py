@@ -55,6 +55,10 @@ class RunningMean(nn.Module):
         count = self.count.add_(weight).clamp_(max=self.window)
         return mean.lerp_(th.where(value.abs() < math.inf, value, mean), count.reciprocal() if weight == 1 else weight / count)
 
+    def excess(self, values: Tensor, mask: Tensor | None) -> Tensor:
+        """Take in the mean of positive values, and return each over the new mean, less 1."""
+        return values / (self.update(masked_mean(values, mask)) + 1e-6) - 1
+
 
 class RewardScale(nn.Module):
     """The root mean square of replayed rewards, or 1 until one is not zero."""

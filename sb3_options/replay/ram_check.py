@@ -40,10 +40,10 @@ def _room_in_cgroups() -> Iterator[int]:
                     yield max(int(limit) - int(statistics.get(used_name, 0)), 0)
 
 
-def reserve(buffer: EpisodeBuffer, steps: int, observation: Any = None) -> None:
+def reserve(buffer: EpisodeBuffer, steps: int, observation: Any) -> None:
     """Allocate the buffer. Raise if ``steps`` more transitions cannot fit, and warn if the whole buffer might not.
 
-    :param observation: A batch of observations, which shows how far their images compress.
+    :param observation: A batch of observations, which shows how far their images compress, or ``None``.
     """
     available = min([psutil.virtual_memory().available, *_room_in_cgroups()])
     free_rows, layout = buffer.buffer_size - buffer.size(), buffer.layout

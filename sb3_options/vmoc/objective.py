@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sb3_options.learner.objective import Loss, Objective, Transitions
-from sb3_options.learner.sac import PolicyEvaluation, soft_values
+from sb3_options.learner.sac import PolicyEvaluation
 from sb3_options.losses import options as losses
 from sb3_options.losses.values import twin_loss
 from sb3_options.networks.distributions import Categorical, Draw, choose, pick
@@ -145,10 +145,10 @@ class OptionObjective(Objective):
         if isinstance(policy, Categorical):
             # One pass values every option's actions, so each learns from every row. Outside its territory, an option would
             # otherwise learn only to differ from the others, and could repeat a wrong action for ever.
-            values, lowest = soft_values(controller, batch.features, None, policies, draw._replace(entropy=policies.entropy()))
+            values, lowest = controller.soft_values(batch.features, None, policies, draw)
             values, lowest = values.sum(1), pick(lowest, options)
         else:
-            values, lowest = soft_values(controller, batch.features, options, policy, draw)
+            values, lowest = controller.soft_values(batch.features, options, policy, draw)
         surplus = policy.entropy_surplus(draw.entropy.detach(), self.target_entropy)
         return Actions(options, policies, draw, values, lowest, surplus)
 
