@@ -24,10 +24,11 @@ from sb3_options.common import settings
 from sb3_options.common.algorithm import Algorithm, Metrics
 from sb3_options.common.demonstrating import file_episodes
 from sb3_options.common.env_output import check_observation, check_rewards, own_copy
+from sb3_options.common.policy import TensorState
 from sb3_options.learner import replay_statistics
 from sb3_options.learner.assembly import FIRST_RATE, automatic_rate, learn_from
 from sb3_options.learner.episodes import OpenEpisodes
-from sb3_options.learner.exploration import Exploration
+from sb3_options.learner.exploration import Exploration, Explorer
 from sb3_options.learner.objective import Objective, Transitions
 from sb3_options.learner.progress import Behavior, Progress
 from sb3_options.replay import hindsight
@@ -41,7 +42,7 @@ from sb3_options.replay.views import DistinctSteps
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile
 from sb3_options.support.masks import read_masks
-from sb3_options.support.spaces import ObservationLayout, choice_sizes
+from sb3_options.support.spaces import ObservationLayout, TensorObservation, choice_sizes
 
 #: The settings that decide what a replay buffer stores, rather than how it is read.
 _STORAGE_SETTINGS = ("buffer_size", "replay_buffer_class", "replay_buffer_kwargs", "store_states")
@@ -330,20 +331,27 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             actions = policy.head.random_actions(n_envs, self._last_masks)
         else:
             actions = policy.amend_actions(chosen.cpu().numpy().copy(), self._last_obs, next_state, self._last_masks)
-        explores = self._episodes.behaviors == Behavior.NOVELTY
-        if explores.any():
-            with th.no_grad():
-                novel = self._runner.act(policy.explorer_actions, observation, before, masks).cpu().numpy()
-            actions[explores] = novel[explores]
-        if policy.explorer is not None and policy.explorer.counts is not None:
-            were_first = policy.explorer.counts.add(observation, policy.to_tensor(actions.reshape(n_envs, -1)))
-            self._progress.add_tries(were_first.cpu().numpy()[explores])
+        if policy.explorer is not None:
+            actions = self._explore(policy.explorer, actions, observation, before, masks)
         if action_noise is not None:
             noise = action_noise()
             noise = noise.reshape(n_envs if isinstance(action_noise, VectorizedActionNoise) else 1, -1)
             actions = (actions + noise).clip(-1, 1).astype(np.float32)
         self._pending_state = policy.with_action(next_state, actions)
         return policy.to_env_actions(actions), actions
+
+    @th.no_grad()
+    def _explore(
+        self, explorer: Explorer, actions: np.ndarray, observation: TensorObservation, state: TensorState, masks: Tensor | None
+    ) -> np.ndarray:
+        """The actions, with the explorer's in the episodes that it runs. It takes note of them all."""
+        explores = self._episodes.behaviors == Behavior.NOVELTY
+        if explores.any():
+            novel = self._runner.act(self.policy.explorer_actions, observation, state, masks)
+            actions[explores] = novel.cpu().numpy()[explores]
+        if (were_first := explorer.count(observation, actions)) is not None:
+            self._progress.add_tries(were_first[explores])
+        return actions
 
     def _store_transition(
         self,

@@ -1,8 +1,8 @@
 """Exploring with a second controller, which is paid for novelty. It runs some episodes, and the task's learns from all."""
 
 from dataclasses import dataclass
-from typing import Any
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
@@ -31,18 +31,21 @@ _OPTIMISM = 3.0
 class Explorer(nn.Module):
     """Seeks observations far from the stored ones and, if they and the actions are discrete, actions seldom taken there."""
 
+    controller: QController | ActorCritic
     mixing: Tensor
     known: Tensor
 
     def __init__(self, n_features: int, layout: ObservationLayout, head: ActionHead, layers: Layers) -> None:
         super().__init__()
         layers = layers._replace(n_privileged=0, categorical=False)
-        self.controller: Any = (QController if isinstance(head, DiscreteHead) else ActorCritic)(
-            n_features, head, layers, "auto"
-        )
-        # Distances say little among codes. Among quantities they do, and counting each value apart would waste steps.
-        has_quantities = any(isinstance(part, spaces.Box) for part in layout.parts.values())
-        self.counts = ActionCounts(layout, head) if isinstance(head, DiscreteHead) and not has_quantities else None
+        self.counts: ActionCounts | None = None
+        if isinstance(head, DiscreteHead):
+            self.controller = QController(n_features, head, layers, "auto")
+            # Distances say little among codes. Among quantities they do, and counting each value apart would waste steps.
+            if not any(isinstance(part, spaces.Box) for part in layout.parts.values()):
+                self.counts = ActionCounts(layout, head)
+        else:
+            self.controller = ActorCritic(n_features, head, layers, "auto")
         n_inputs = sum(int(get_flattened_obs_dim(part)) for part in parts(layout.extractor_space()).values())
         self.register_buffer("mixing", random_mixing(n_inputs, _WIDTH))
         self.register_buffer("known", th.zeros(_KNOWN, self.mixing.shape[1]))
@@ -52,6 +55,13 @@ class Explorer(nn.Module):
         """A network takes an action that is bad in most states to be bad in all, so counts lend it optimism, as in OPIQ."""
         bonus = {} if self.counts is None else {"bonus": _OPTIMISM / (1 + self.counts.of_all(observations)).square()}
         return self.controller.act(features, (), False, action_masks, **bonus)[0]
+
+    def count(self, observations: TensorObservation, actions: np.ndarray) -> np.ndarray | None:
+        """If actions are counted: count each env's, and say whether it was new at an observation that was not."""
+        if self.counts is None:
+            return None
+        taken = th.as_tensor(actions.reshape(len(actions), -1), device=self.mixing.device)
+        return self.counts.add(observations, taken).cpu().numpy()
 
     def _mixed(self, inputs: TensorObservation) -> Tensor:
         return th.cat([part.flatten(1) for part in parts(inputs).values()], dim=1) @ self.mixing
