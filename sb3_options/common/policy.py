@@ -165,7 +165,8 @@ class StatefulPolicy(BasePolicy):
         self.average, self.explorer = self._make_average(), None
         self.use_novelty = checks.flag("use_novelty", use_novelty)
         if self.use_novelty:
-            self.explorer = Explorer((self.belief or self.encoder).size, layout, self.head, self._layers())
+            n_features = (self.belief or self.encoder).size
+            self.explorer = Explorer(n_features, layout, self.head, self._layers(), has_memory=self.belief is not None)
         self.optimizer = make_optimizer(self, optimizer_class, self.optimizer_kwargs, lr_schedule(1))
         self.upkeep = Upkeep(self)
         for register in (self.register_state_dict_pre_hook, self.register_load_state_dict_pre_hook):

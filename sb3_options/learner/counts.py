@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from sb3_options.networks.heads import DiscreteHead
 from sb3_options.networks.normalization import RunningMean
-from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
+from sb3_options.replay.views import SequenceSamples
+from sb3_options.support.spaces import ObservationLayout, TensorObservation, as_rows, parts
 
 _SLOTS = 1 << 16
 
@@ -36,12 +37,15 @@ class ActionCounts(nn.Module):
         self.register_buffer("counts", th.zeros(_SLOTS))
         self.mean_rarity = RunningMean(window=50)
 
-    def _look_up(self, observations: TensorObservation, choices: Tensor) -> tuple[Tensor, Tensor]:
-        """The keys and the counts of (rows, choices)."""
+    def _hash(self, observations: TensorObservation) -> Tensor:
         named = parts(observations)
         numbers = th.cat([named[name].long().reshape(len(named[name]), -1) for name in self.names], dim=1)
         # The high bits of a product depend on all of a number's.
-        keys = ((numbers * self.multipliers).sum(1, keepdim=True) >> 33) + choices
+        return (numbers * self.multipliers).sum(1) >> 33
+
+    def _look_up(self, observations: TensorObservation, choices: Tensor) -> tuple[Tensor, Tensor]:
+        """The keys and the counts of (rows, choices)."""
+        keys = self._hash(observations)[:, None] + choices
         slots = keys % _SLOTS
         return keys, self.counts[slots] * (self.keys[slots] == keys)
 
@@ -56,6 +60,13 @@ class ActionCounts(nn.Module):
     def rarity(self, observations: TensorObservation, actions: Tensor, mask: Tensor | None) -> Tensor:
         """One over the root of each step's count, over the running mean of that, less 1."""
         return self.mean_rarity.excess(self.of(observations, actions).clamp(min=1).rsqrt().mean(1), mask)
+
+    def revisits(self, windows: SequenceSamples) -> Tensor:
+        """For each of the windows' rows, 1 if its step led to an observation that the window has already shown, or else 0."""
+        length, n_windows = windows.mask.shape
+        keys = self._hash(as_rows(windows.observations)).view(-1, n_windows).T
+        repeats = keys[:, 1 : length + 1, None] == keys[:, None, :length]
+        return repeats.tril().any(-1).T.flatten().float()
 
     def add(self, observations: TensorObservation, actions: Tensor) -> Tensor:
         """Count an action for each env, and say whether it was new at an observation that was not.

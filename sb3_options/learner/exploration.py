@@ -24,8 +24,10 @@ _DISCOUNT = 0.98
 #: It is paid this share of the task's reward too, or it would fill the buffer with disasters, whose errors drown all others.
 #: A step pays at most the second number, so that it does not settle on the first goal that it finds.
 _TASK_WEIGHT, _LARGEST_PAY = 0.7, 1.0
-#: What an untried discrete action gains in value when the explorer chooses, in its critic's unit.
-_OPTIMISM = 3.0
+#: What an untried discrete action gains in value when the explorer chooses, in its critic's unit, without and with a memory.
+_OPTIMISM, _OPTIMISM_WITH_MEMORY = 3.0, 0.3
+#: With a memory, it pays this for a step that changes nothing or goes back. More optimism would have it try all such steps.
+_REVISIT_COST = 2.0
 
 
 class Explorer(nn.Module):
@@ -35,8 +37,9 @@ class Explorer(nn.Module):
     mixing: Tensor
     known: Tensor
 
-    def __init__(self, n_features: int, layout: ObservationLayout, head: ActionHead, layers: Layers) -> None:
+    def __init__(self, n_features: int, layout: ObservationLayout, head: ActionHead, layers: Layers, has_memory: bool) -> None:
         super().__init__()
+        self.optimism = _OPTIMISM_WITH_MEMORY if has_memory else _OPTIMISM
         layers = layers._replace(n_privileged=0, categorical=False)
         self.counts: ActionCounts | None = None
         if isinstance(head, DiscreteHead):
@@ -53,7 +56,7 @@ class Explorer(nn.Module):
 
     def act(self, features: Tensor, observations: TensorObservation, action_masks: Tensor | None) -> Tensor:
         """A network takes an action that is bad in most states to be bad in all, so counts lend it optimism, as in OPIQ."""
-        bonus = {} if self.counts is None else {"bonus": _OPTIMISM / (1 + self.counts.of_all(observations)).square()}
+        bonus = {} if self.counts is None else {"bonus": self.optimism / (1 + self.counts.of_all(observations)).square()}
         return self.controller.act(features, (), False, action_masks, **bonus)[0]
 
     def count(self, observations: TensorObservation, actions: np.ndarray) -> np.ndarray | None:
@@ -96,8 +99,10 @@ class Exploration(Objective):
         assert batch.observations is not None and batch.next_inputs is not None
         with th.no_grad():
             rewards = self.explorer.novelty(batch.next_inputs(), batch.mask)
-            if self.explorer.counts is not None:
-                rewards = rewards + self.explorer.counts.rarity(batch.observations, batch.actions, batch.mask)
+            if (counts := self.explorer.counts) is not None:
+                rewards = rewards + counts.rarity(batch.observations, batch.actions, batch.mask)
+                if batch.windows is not None:
+                    rewards = rewards - _REVISIT_COST * counts.revisits(batch.windows)
             rewards = rewards + (_TASK_WEIGHT * batch.rewards / self.reward_scale).clamp(max=_LARGEST_PAY)
         features, next_features = batch.actor_features.detach(), batch.next_actor_features
         own = batch._replace(features=features, actor_features=features, next_features=next_features)

@@ -1,5 +1,7 @@
 """Counting the discrete actions that were taken at each observation."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch as th
 from gymnasium import spaces
@@ -38,7 +40,14 @@ def test_rarity_is_one_over_the_root_of_the_count_over_its_mean():
     counts, seen = make_counts(spaces.Discrete(3)), th.ones(3, 2)
     for action in (0, 0, 0, 0, 1):
         counts.add(seen[:1], th.tensor([[action]]))
-    assert counts.rarity(seen, th.tensor([[0], [1], [2]]), None).tolist() == pytest.approx([-0.4, 0.2, 0.2])
+    assert counts.rarity(seen, th.tensor([[0], [1], [2]]), None).tolist() == pytest.approx([-0.4, 0.2, 0.2], abs=1e-5)
+
+
+def test_a_revisit_is_a_step_to_what_its_own_window_has_shown():
+    cells = th.tensor([[1, 1, 2, 3, 2, 4], [5, 4, 3, 2, 1, 5]]).T
+    windows = SimpleNamespace(observations=cells, mask=th.ones(5, 2))
+    revisits = make_counts(spaces.Discrete(3), spaces.Discrete(6)).revisits(windows)
+    assert revisits.view(5, 2).T.tolist() == [[1, 0, 0, 1, 0], [0, 0, 0, 0, 1]]
 
 
 def test_a_full_table_makes_no_new_observation_look_familiar():

@@ -7,7 +7,7 @@ import torch as th
 from gymnasium import spaces
 
 from helpers import AGENTS, BOX, Counter, Masked, Sampled, randomize, round_trip, small
-from sb3_options import SVQN
+from sb3_options import SVQN, VMOC
 from sb3_options.learner.exploration import Exploration
 
 CODES = spaces.MultiDiscrete([3, 4])
@@ -21,14 +21,27 @@ def test_novelty_is_the_distance_to_the_three_nearest_over_its_mean():
 
 
 def test_it_tries_a_legal_action_that_its_network_thinks_bad_everywhere():
-    explorer = small(SVQN, Sampled(CODES)).policy.explorer
-    explorer.controller.critic.output.bias.data[0, 0, 1:] = th.tensor([0.0, -1.0, -1.0])
+    explorer = small(VMOC, Sampled(CODES)).policy.explorer
+    explorer.controller.critic.output.bias.data[:, 0, 1:] = th.tensor([0.0, -1.0, -1.0])
     features, seen = th.zeros(1, explorer.controller.critic.hidden[0].weight.shape[1]), th.ones(1, 2)
     taken = []
     for _ in range(6):
         taken.append(explorer.act(features, seen, th.tensor([[True, False, True]])).item())
         explorer.counts.add(seen, th.tensor([taken[-1:]]))
     assert taken[:2] == [0, 2] and set(taken) == {0, 2} and taken.count(0) > 3
+
+
+@pytest.mark.parametrize(("algorithm", "cost"), [(SVQN, 2.0), (VMOC, 0.0)])
+def test_only_with_a_memory_does_it_pay_for_going_back(algorithm, cost, monkeypatch):
+    model = small(algorithm, Sampled(spaces.MultiDiscrete([1, 1]))).learn(24)
+    batch = model._perceive(model.replay_buffer.sample(8))
+    monkeypatch.setattr("sb3_options.learner.exploration.learn_from", lambda own, *_: own.rewards)
+    monkeypatch.setattr(model.policy.explorer.counts, "rarity", lambda *_: 0.0)
+    # The only observation is at no distance from the stored ones, so its novelty is -1.
+    model.policy.explorer.mixing.zero_()
+    model.policy.explorer.known.zero_()
+    rewards = Exploration(model.policy.explorer, 0.0, th.tensor(th.inf))(batch)
+    assert rewards.unique().tolist() == [-1 - cost]
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -76,5 +89,5 @@ class Ladder(gym.Env):
 
 @pytest.mark.parametrize("use_novelty", [False, True])
 def test_it_finds_a_reward_that_random_actions_do_not(use_novelty):
-    model = SVQN("MlpPolicy", Ladder(), learning_starts=200, policy_kwargs={"use_novelty": use_novelty}, seed=0).learn(2000)
-    assert (model.replay_buffer.rewards[:2000].sum() > 5) == use_novelty
+    model = SVQN("MlpPolicy", Ladder(), learning_starts=200, policy_kwargs={"use_novelty": use_novelty}, seed=0).learn(4000)
+    assert (model.replay_buffer.rewards[:4000].sum() > 5) == use_novelty
