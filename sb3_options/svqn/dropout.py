@@ -4,18 +4,17 @@ from dataclasses import dataclass
 
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space
 from torch import Tensor
 
 from sb3_options.networks.normalization import Preprocessor
 from sb3_options.replay.views import SequenceSamples
-from sb3_options.support.spaces import TensorObservation, map_parts, parts
+from sb3_options.support.spaces import ObservationLayout, TensorObservation, map_parts, parts
 
 
-def droppable_keys(space: spaces.Space) -> list[str]:
+def droppable_keys(layout: ObservationLayout) -> list[str]:
     """The images or, if there are none, the ``Box`` parts other than the previous reward."""
-    boxes = {key: part for key, part in parts(space).items() if isinstance(part, spaces.Box) and key != "previous_reward"}
-    return [key for key, part in boxes.items() if is_image_space(part)] or list(boxes)
+    boxes = [key for key, part in layout.parts.items() if isinstance(part, spaces.Box) and key != "previous_reward"]
+    return [key for key in boxes if layout.is_image(key)] or boxes
 
 
 @dataclass

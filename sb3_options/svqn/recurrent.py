@@ -176,8 +176,8 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         return arguments | ({"sequence_length": self._episode_window} if isinstance(self.sequence_length, str) else {})
 
     def _make_objectives(self) -> list[Objective]:
-        if self.frame_dropout not in (0, "auto") and not droppable_keys(seen := self.policy.acting_layout.space):
-            raise ValueError(f"frame_dropout needs images or Box observations, not {seen}. Leave it out.")
+        if self.frame_dropout not in (0, "auto") and not droppable_keys(seen := self.policy.acting_layout):
+            raise ValueError(f"frame_dropout needs images or Box observations, not {seen.space}. Leave it out.")
         return control_objectives(self.policy.controller, self.target_entropy, self._weigh_critic_loss, self._trace_decay)
 
     @property
@@ -233,7 +233,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         policy, share = self.policy, self.frame_dropout
         if isinstance(share, str):
             share = _FRAME_DROPOUT if policy.rnn_type and policy.acting_layout.has_images else 0.0
-        keys = droppable_keys(policy.acting_layout.space)
+        keys = droppable_keys(policy.acting_layout)
         dropout = FrameDropout(policy.encoder.preprocessor, keys, share, only_whole=self.frame_dropout == "auto")
         return perceive_windows(policy.encoder, policy.belief, samples, dropout if share else None)
 

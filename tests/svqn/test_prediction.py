@@ -115,7 +115,7 @@ def dropped(images, only_whole):
     model = small(SVQN, Sampled(spaces.Dict(image=IMAGE, health=BOX))).learn(30)
     preprocessor, health = model.policy.preprocessor, th.ones(*images.shape[:2], *BOX.shape)
     windows = model.replay_buffer.sample(1)._replace(observations={"image": images, "health": health})
-    dropout = FrameDropout(preprocessor, droppable_keys(model.observation_space), 0.8, only_whole)
+    dropout = FrameDropout(preprocessor, droppable_keys(model.policy.acting_layout), 0.8, only_whole)
     shown, inputs = dropout(windows, preprocessor(as_rows(windows.observations)))
     th.testing.assert_close(inputs, preprocessor(as_rows(shown.observations)))
     assert shown.observations["health"].all()
