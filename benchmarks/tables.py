@@ -4,9 +4,10 @@ python benchmarks/tables.py
 """
 
 import re
-from collections.abc import Iterable, Iterator
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
-import numpy as np
 import pandas as pd
 
 import results_file
@@ -26,34 +27,53 @@ PUBLISHED = {
 Table = Iterator[Iterable[str]]
 
 
-def suite_table() -> Table:
+def suite_table(algo: str) -> Table:
     """Each row's runs of the code that it was last run with."""
-    yield "Algorithm", "Task", "Steps", "Random", "Target", "Result", "Reached", "Seconds", "Commit"
+    yield "Task", "Steps", "Random", "Target", "Result", "Commit"
     records = [record for record in results_file.read(results_file.FOLDER / "suite.jsonl") if not record["variant"]]
     records = list(filter(suite.is_full_length, records))
     for name, row in suite.ROWS.items():
-        if not (runs := [run for run in records if run["row"] == name and run["seed"] in suite.SEEDS]):
+        if row.algo != algo or not (runs := [run for run in records if run["row"] == name and run["seed"] in suite.SEEDS]):
             continue
         runs = sorted((run for run in runs if run["code"] == runs[-1]["code"]), key=lambda run: run["seed"])
+        result = "; ".join(suite.shown(suite.figure(run), row) for run in runs)
         yield (
-            row.algo.upper(),
             name,
             f"{row.steps:,}",
             *(suite.shown(value, row) for value in (runs[0]["random"], row.target)),
-            "; ".join(suite.shown(suite.figure(run), row) for run in runs),
-            "yes" if suite.is_met([suite.scaled(run) for run in runs]) else "no",
-            f"{np.mean([run['seconds'] for run in runs]):,.0f}",
+            result if suite.is_met([suite.scaled(run) for run in runs]) else f"{result} (missed)",
             runs[0]["commit"],
         )
 
 
+def ablation_table(algo: str) -> Table:
+    """A column for each row of the suite that the algorithm's ablations were run on."""
+    records = [
+        run for run in results_file.read(results_file.FOLDER / "ablations.jsonl") if suite.ROWS[run["row"]].algo == algo
+    ]
+    names = [name for name in suite.ROWS if any(run["row"] == name for run in records)]
+    yield "Variant", *names
+    for variant in dict.fromkeys(run["variant"] for run in records):
+        runs = [[run for run in records if (run["row"], run["variant"]) == (name, variant)] for name in names]
+        cells = ("; ".join(suite.shown(suite.figure(run), suite.ROWS[run["row"]]) for run in cell) for cell in runs)
+        arguments = shlex.split(variant)[1:]
+        yield f"`{' '.join(arguments)}`" if arguments else "The defaults", *cells
+
+
 def pixels_table() -> Table:
-    """The curves are a report's, and each final policy's episodes are from ``sb3-options inspect``."""
-    yield "Task", "Seed", "Steps", "Ten evaluations", "The final policy", "Minutes"
-    for (env, seed), curve in pd.read_csv(results_file.FOLDER / "pixels.csv").groupby(["env", "seed"]):
-        returns = "; ".join(f"{value:.1f}" for value in curve["return"])
-        final = results_file.with_margin(pd.read_csv(results_file.FOLDER / f"{env}-{seed}.csv")["return"].tolist())
-        yield env, str(seed), f"{curve['steps'].max():,}", returns, final, f"{curve['seconds'].max() / 60:.0f}"
+    """The curves are a report's."""
+    yield "Task", "Agent", "Seed", "Steps", "The last three evaluations", "Minutes"
+    for (env, name, seed), curve in pd.read_csv(results_file.FOLDER / "pixels.csv").groupby(["env", "name", "seed"]):
+        returns = "; ".join(f"{value:.1f}" for value in curve["return"][-3:])
+        yield env, f"`{name}`", str(seed), f"{curve['steps'].max():,}", returns, f"{curve['seconds'].max() / 60:.0f}"
+
+
+def final_policies_table() -> Table:
+    """The episodes are from ``sb3-options inspect``, in a file named after the task and the seed."""
+    yield "Task", "Seed", "Frames shown", "Return"
+    for file in sorted(results_file.FOLDER.glob("*-v0-*.csv")):
+        for probability, episodes in pd.read_csv(file).groupby("probability"):
+            yield *file.stem.rsplit("-", 1), f"{probability:.0%}", results_file.with_margin(episodes["return"].tolist())
 
 
 def on_policy_table() -> Table:
@@ -66,7 +86,15 @@ def on_policy_table() -> Table:
         yield f"`{agent}`", *cells
 
 
-TABLES = {"suite": suite_table, "pixels": pixels_table, "on-policy": on_policy_table}
+TABLES: dict[str, Callable[[], Table]] = {
+    "svqn": partial(suite_table, "svqn"),
+    "vmoc": partial(suite_table, "vmoc"),
+    "svqn-ablations": partial(ablation_table, "svqn"),
+    "vmoc-ablations": partial(ablation_table, "vmoc"),
+    "pixels": pixels_table,
+    "final-policies": final_policies_table,
+    "on-policy": on_policy_table,
+}
 
 
 def with_tables(page: str) -> str:

@@ -29,5 +29,14 @@ def test_a_row_shows_the_reported_seeds_of_its_last_code_at_the_defaults(tmp_pat
     records.append(record(0, 6, "shorter", steps=9))
     (tmp_path / "suite.jsonl").write_text("".join(records))
     monkeypatch.setattr(results_file, "FOLDER", tmp_path)
-    page = tables.with_tables("<!-- suite -->\n\n| stale |\n\nAfter.\n")
-    assert page.endswith("---|\n| SVQN | Tiger | 30,000 | -45 | 4.8 | 4; 5 | no | 9 | new |\n\nAfter.\n")
+    page = tables.with_tables("<!-- svqn -->\n\n| stale |\n\nAfter.\n")
+    assert page.endswith("---|\n| Tiger | 30,000 | -45 | 4.8 | 4; 5 (missed) | new |\n\nAfter.\n")
+
+
+def test_an_ablation_has_a_line_for_each_variant_and_a_column_for_each_row_of_its_algorithm(tmp_path, monkeypatch):
+    runs = [("Tiger", "", 4), ("Tiger", "--hyperparams 'a:f(1)'", 2), ("LongCue", "", 1), ("Plane", "", 0)]
+    records = (json.dumps({"row": row, "variant": variant, "evaluations": [value] * 3}) for row, variant, value in runs)
+    (tmp_path / "ablations.jsonl").write_text("\n".join(records))
+    monkeypatch.setattr(results_file, "FOLDER", tmp_path)
+    expected = [("Variant", "LongCue", "Tiger"), ("The defaults", "1", "4"), ("`a:f(1)`", "", "2")]
+    assert list(tables.ablation_table("svqn")) == expected
