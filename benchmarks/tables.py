@@ -27,6 +27,10 @@ PUBLISHED = {
 Table = Iterator[Iterable[str]]
 
 
+def _figures(runs: Iterable[suite.Record]) -> str:
+    return "; ".join(suite.shown(suite.figure(run), suite.ROWS[run["row"]]) for run in runs)
+
+
 def suite_table(algo: str) -> Table:
     """Each row's runs of the code that it was last run with."""
     yield "Task", "Steps", "Random", "Target", "Result", "Commit"
@@ -36,7 +40,7 @@ def suite_table(algo: str) -> Table:
         if row.algo != algo or not (runs := [run for run in records if run["row"] == name and run["seed"] in suite.SEEDS]):
             continue
         runs = sorted((run for run in runs if run["code"] == runs[-1]["code"]), key=lambda run: run["seed"])
-        result = "; ".join(suite.shown(suite.figure(run), row) for run in runs)
+        result = _figures(runs)
         yield (
             name,
             f"{row.steps:,}",
@@ -54,8 +58,7 @@ def ablation_table(algo: str) -> Table:
     names = [name for name in suite.ROWS if any(run["row"] == name for run in records)]
     yield "Variant", *names
     for variant in dict.fromkeys(run["variant"] for run in records):
-        runs = [[run for run in records if (run["row"], run["variant"]) == (name, variant)] for name in names]
-        cells = ("; ".join(suite.shown(suite.figure(run), suite.ROWS[run["row"]]) for run in cell) for cell in runs)
+        cells = (_figures(run for run in records if (run["row"], run["variant"]) == (name, variant)) for name in names)
         arguments = shlex.split(variant)[1:]
         yield f"`{' '.join(arguments)}`" if arguments else "The defaults", *cells
 
