@@ -166,7 +166,8 @@ class StatefulPolicy(BasePolicy):
         self.use_novelty = checks.flag("use_novelty", use_novelty)
         if self.use_novelty:
             n_features = (self.belief or self.encoder).size
-            self.explorer = Explorer(n_features, layout, self.head, self._layers(), has_memory=self.belief is not None)
+            has_memory = self.belief is not None and self.belief.memory.state_size > 0
+            self.explorer = Explorer(n_features, layout, self.head, self._layers(), has_memory)
         self.optimizer = make_optimizer(self, optimizer_class, self.optimizer_kwargs, lr_schedule(1))
         self.upkeep = Upkeep(self)
         for register in (self.register_state_dict_pre_hook, self.register_load_state_dict_pre_hook):

@@ -39,7 +39,7 @@ class Explorer(nn.Module):
 
     def __init__(self, n_features: int, layout: ObservationLayout, head: ActionHead, layers: Layers, has_memory: bool) -> None:
         super().__init__()
-        self.optimism = _OPTIMISM_WITH_MEMORY if has_memory else _OPTIMISM
+        self.has_memory, self.optimism = has_memory, _OPTIMISM_WITH_MEMORY if has_memory else _OPTIMISM
         layers = layers._replace(n_privileged=0, categorical=False)
         self.counts: ActionCounts | None = None
         if isinstance(head, DiscreteHead):
@@ -101,7 +101,7 @@ class Exploration(Objective):
             rewards = self.explorer.novelty(batch.next_inputs(), batch.mask)
             if (counts := self.explorer.counts) is not None:
                 rewards = rewards + counts.rarity(batch.observations, batch.actions, batch.mask)
-                if batch.windows is not None:
+                if self.explorer.has_memory and batch.windows is not None:
                     rewards = rewards - _REVISIT_COST * counts.revisits(batch.windows)
             rewards = rewards + (_TASK_WEIGHT * batch.rewards / self.reward_scale).clamp(max=_LARGEST_PAY)
         features, next_features = batch.actor_features.detach(), batch.next_actor_features

@@ -7,7 +7,7 @@ import torch as th
 from gymnasium import spaces
 
 from helpers import AGENTS, BOX, Counter, Masked, Sampled, randomize, round_trip, small
-from sb3_options import SVQN, VMOC
+from sb3_options import DSQN, SVQN, VMOC
 from sb3_options.learner.exploration import Exploration
 
 CODES = spaces.MultiDiscrete([3, 4])
@@ -31,7 +31,7 @@ def test_it_tries_a_legal_action_that_its_network_thinks_bad_everywhere():
     assert taken[:2] == [0, 2] and set(taken) == {0, 2} and taken.count(0) > 3
 
 
-@pytest.mark.parametrize(("algorithm", "cost"), [(SVQN, 2.0), (VMOC, 0.0)])
+@pytest.mark.parametrize(("algorithm", "cost"), [(SVQN, 2.0), (DSQN, 0.0), (VMOC, 0.0)])
 def test_only_with_a_memory_does_it_pay_for_going_back(algorithm, cost, monkeypatch):
     model = small(algorithm, Sampled(spaces.MultiDiscrete([1, 1]))).learn(24)
     batch = model._perceive(model.replay_buffer.sample(8))
