@@ -12,10 +12,6 @@ from sb3_options.losses.values import soft_q_value, td_targets, traced_targets, 
 from sb3_options.networks.controllers import QController
 from sb3_options.support.averages import masked_mean
 
-#: A tuned temperature is high enough to explore. Targets take this share of it, or a place where no action matters would pay
-#: more in entropy than a distant reward does, and every long plan would be charged for the mistakes of exploring.
-_TARGET_COOLING = 0.2
-
 
 @dataclass
 class SoftQLearning(Objective):
@@ -34,10 +30,11 @@ class SoftQLearning(Objective):
         controller, head, unit = self.controller, self.controller.head, self.controller.value_unit()
         temperature = controller.ent_coef() / unit
         with th.no_grad():
-            cooled = temperature * _TARGET_COOLING if controller.temperature.tuned else temperature
-            next_policy = head.softmax(controller.critic(batch.next_features).mean(0), cooled, batch.next_action_masks)
+            next_policy = head.softmax(controller.critic(batch.next_features).mean(0), temperature, batch.next_action_masks)
             next_values = controller.critic_target(batch.next_features).amin(0)
-            targets = td_targets(batch.rewards / unit, batch.discounts, self._soft_value(next_policy, next_values, cooled))
+            targets = td_targets(
+                batch.rewards / unit, batch.discounts, self._soft_value(next_policy, next_values, temperature)
+            )
             if self.trace_decay:
                 targets = self._along_windows(batch, targets, next_policy, next_values)
         q_values = controller.critic(batch.features)
@@ -50,8 +47,8 @@ class SoftQLearning(Objective):
         return Loss((loss if self.weigh is None else self.weigh(loss)) + tuning, metrics)
 
     def _soft_value(self, policy: Any, q_values: Tensor, temperature: Tensor) -> Tensor:
-        # A tuned temperature follows the gaps between actions. Under a uniform prior every step would cost a good part of a
-        # gap, and the agent would hurry to end its episode. Counted from its target, entropy is nearly free.
+        # A tuned temperature is as large as the gaps between actions. Under a uniform prior every step would cost about
+        # as much, and the agent would hurry to end its episode. Counted from its target, entropy is free on average.
         is_tuned = self.controller.temperature.tuned
         return soft_q_value(
             policy, q_values, temperature, policy.target_entropy(self.target_entropy) if is_tuned else policy.largest_entropy()

@@ -38,7 +38,6 @@ class SVQN(RecurrentAlgorithm):
     :param n_steps: The number of rewards summed before bootstrapping. With ``"auto"``, a Q-network takes in the
         later errors of its window as far as its policy agrees, and an actor's critics have VMOC's rule.
     :param ent_coef: The temperature: a number in units of reward, ``"auto"``, or ``"auto_0.1"`` to tune it from 0.1.
-        A Q-network's targets take a fifth of a tuned one.
     :param target_update_interval: Update the target critics every so many gradient steps.
     :param target_entropy: The entropy that a tuned ``ent_coef`` aims at, in nats. ``"auto"`` is as in VMOC.
     :param sequence_length: The number of steps in a window that get a loss, or ``"episode"`` for whole episodes.

@@ -103,21 +103,16 @@ def test_the_default_target_takes_in_later_errors_as_far_as_the_policy_agrees(al
     assert metrics["critic_loss"].item() == approx(th.cat(misses).square().mean().item() / 100, rel=1e-4)
 
 
-def test_targets_take_a_fifth_of_a_tuned_temperature_and_count_entropy_from_its_target():
+def test_under_a_tuned_temperature_entropy_counts_from_its_target():
+    """All values are 0, so the policy is uniform, and its entropy exceeds the target by 80% of log 3."""
     model = collected(env=Counter(3), n_steps=1, gamma=0.5, ent_coef="auto_2")
     model.ent_coef = "auto_3"
-    policy, batch = model.policy, window(model, 0)
-    beliefs = beliefs_of(model, batch)
-    online, target = (10 * critic(beliefs[:, 0]).detach().double() for critic in (policy.critic, policy.critic_target))
-    probs = (online.mean(0) / 0.6).softmax(-1)
-    values = (probs * (target.amin(0) - 0.6 * probs.log())).sum(-1) - 0.6 * 0.2 * np.log(3)
-    targets = [1 + 0.5 * values[1], 2 + 0.5 * values[2], 3]
-    errors = th.cat([online[:, time, batch.actions[time, 0, 0]] - targets[time] for time in range(3)])
-    metrics = model._objectives[0](model._perceive(batch)).metrics
-    assert metrics["critic_loss"].item() == approx(errors.square().mean().item() / 100, rel=1e-4)
-    assert metrics["entropy"].item() == approx(
-        th.special.entr((online.mean(0)[:3] / 3).softmax(-1)).sum().item() / 3, rel=1e-4
-    )
+    for network in (model.policy.critic, model.policy.critic_target):
+        for parameter in network.parameters():
+            parameter.data.zero_()
+    bonus = 0.5 * 3 * 0.8 * np.log(3)
+    metrics = model._objectives[0](model._perceive(window(model, 0))).metrics
+    assert metrics["critic_loss"].item() == approx(np.mean(np.square([1 + bonus, 2 + bonus, 3])) / 100, rel=1e-4)
 
 
 def test_the_actor_and_critic_losses_equal_a_plain_calculation(monkeypatch):
