@@ -43,5 +43,6 @@ def test_each_extension_is_one_short_file_that_trains_and_loads(index, metric, t
     monkeypatch.chdir(tmp_path)
     model = runpy.run_path("example.py", run_name="__main__")["model"]
     model.set_env(gym.make(["CartPole-v1", "Pendulum-v1"][index]))
-    assert model._n_updates == 25 and model.learn(108).logger.name_to_value[f"train/{metric}"] > 0
+    # A dump of the logs in the last steps would clear the metric.
+    assert model._n_updates == 25 and model.learn(108, log_interval=None).logger.name_to_value[f"train/{metric}"] > 0
     assert len(example.splitlines()) < 60
