@@ -1,6 +1,7 @@
 """Steps and seconds, from the start of Python, until the zoo's training reaches a score.
 
 python benchmarks/time_to_score.py walker pendulum repeat    # run the seeds that the results file lacks, then summarise
+python benchmarks/time_to_score.py Autoencode --seeds 0      # no score ends this kind: the peer gets our processor time
 
 The algorithms of a seed share one core, which the system hands back and forth, and each is charged its own processor time.
 That is the wall-clock time that it would take alone, and drifts in the machine's speed fall on all.
@@ -11,6 +12,7 @@ import argparse
 import contextlib
 import importlib.util
 import json
+import math
 import os
 import subprocess
 import sys
@@ -22,6 +24,7 @@ from typing import Any, NamedTuple
 import rl_zoo3.train
 from rl_zoo3.exp_manager import ExperimentManager
 from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.utils import safe_mean
 
 import results_file
 from sb3_options.support.files import atomic_write
@@ -33,10 +36,10 @@ class Race(NamedTuple):
     #: Each side's arguments for the zoo. Ours comes first.
     sides: dict[str, str]
     options: str
+    #: A peer is stopped once it has taken this many times as long as we did.
+    patience: int = 5
 
 
-#: A peer is stopped once it has taken this many times as long as we did.
-PATIENCE = 5
 #: The steps between two reports of a side's time. Every evaluation falls on one.
 REPORT_INTERVAL = 100
 #: The zoo has no blocks for the v5 tasks. These are its settings for v4, but CrossQ keeps its own, narrower critics.
@@ -60,6 +63,13 @@ RACES = {
         "--eval-freq 1000 --eval-episodes 10",
     ),
 }
+#: POPGym tasks that the suite lacks, and on which no default was chosen.
+UNSEEN = ("RepeatFirst", "Autoencode", "HigherLower", "MineSweeper", "Battleship", "NoisyPositionOnlyPendulum")
+ON_UNSEEN = {"SVQN": "svqn -n 150000", "RecurrentPPO": "ppo_lstm -conf ppo_lstm-small -n 1000000"}
+RACES |= {
+    name: Race(f"popgym-{name}Easy-v0", math.inf, ON_UNSEEN, "--eval-freq 15000 --eval-episodes 100 --n-eval-envs 50", 1)
+    for name in UNSEEN
+}
 
 
 def train_until(score: float, result: Path, arguments: list[str]) -> None:
@@ -74,8 +84,10 @@ def train_until(score: float, result: Path, arguments: list[str]) -> None:
         started = time.process_time()
         evaluate(callback)
         reached = bool(callback.best_mean_reward >= score)
-        best = round(callback.best_mean_reward, 2) if callback.n_calls >= callback.eval_freq else None
-        state = {"reached": reached, "steps": callback.num_timesteps, "seconds": round(started - evaluating), "best": best}
+        state = {"reached": reached, "steps": callback.num_timesteps, "seconds": round(started - evaluating)}
+        returns = {"best": callback.best_mean_reward, "last": callback.last_mean_reward}
+        returns["training"] = safe_mean([episode["r"] for episode in callback.model.ep_info_buffer or ()])
+        state |= {name: round(value, 3) if math.isfinite(value) else None for name, value in returns.items()}
         with atomic_write(result) as file:
             file.write(json.dumps(state).encode())
         evaluating += time.process_time() - started
@@ -113,7 +125,8 @@ def run(name: str, seed: int) -> dict[str, Any]:
             for side, process in list(processes.items()):
                 if status := process.poll():
                     raise SystemExit(f"error: The zoo ended with status {status} for {side} in {name}, seed {seed}.")
-                if status == 0 or (ours not in processes and _seconds(results[side]) >= PATIENCE * _seconds(results[ours])):
+                allowed = math.inf if ours in processes else race.patience * _seconds(results[ours])
+                if status == 0 or _seconds(results[side]) >= allowed:
                     processes.pop(side).kill()
         return {"sides": {side: json.loads(result.read_text()) for side, result in results.items()}}
 
