@@ -12,6 +12,7 @@ import pandas as pd
 
 import results_file
 import suite
+import time_to_score
 
 PAGE = suite.ROOT / "docs" / "results.md"
 BODIES = {"cheetah": "HalfCheetah", "hopper": "Hopper", "humanoid": "Humanoid", "standup": "HumanoidStandup"}
@@ -24,6 +25,7 @@ PUBLISHED = {
     "ppoc": (1441, 1308),
     "oc": (832, 488),
 }
+ONE_OPTION = "--hyperparams n_options:1"
 Table = Iterator[Iterable[str]]
 
 
@@ -31,15 +33,22 @@ def _figures(runs: Iterable[suite.Record]) -> str:
     return "; ".join(suite.shown(suite.figure(run), suite.ROWS[run["row"]]) for run in runs)
 
 
+def _records(name: str) -> list[suite.Record]:
+    return results_file.read(results_file.FOLDER / f"{name}.jsonl")
+
+
+def _latest_runs(name: str, variant: str = "") -> list[suite.Record]:
+    """A row's runs of the code that it was last run with."""
+    runs = [run for run in filter(suite.is_full_length, _records("suite")) if run["seed"] in suite.SEEDS]
+    runs = [run for run in runs if (run["row"], run["variant"]) == (name, variant)]
+    return sorted((run for run in runs if run["code"] == runs[-1]["code"]), key=lambda run: run["seed"])
+
+
 def suite_table(algo: str) -> Table:
-    """Each row's runs of the code that it was last run with."""
     yield "Task", "Steps", "Random", "Target", "Result", "Commit"
-    records = [record for record in results_file.read(results_file.FOLDER / "suite.jsonl") if not record["variant"]]
-    records = list(filter(suite.is_full_length, records))
     for name, row in suite.ROWS.items():
-        if row.algo != algo or not (runs := [run for run in records if run["row"] == name and run["seed"] in suite.SEEDS]):
+        if row.algo != algo or not (runs := _latest_runs(name)):
             continue
-        runs = sorted((run for run in runs if run["code"] == runs[-1]["code"]), key=lambda run: run["seed"])
         result = _figures(runs)
         yield (
             name,
@@ -50,11 +59,46 @@ def suite_table(algo: str) -> Table:
         )
 
 
+def one_option_table() -> Table:
+    names = [name for name in suite.ROWS if _latest_runs(name, ONE_OPTION)]
+    yield "Variant", *names
+    for label, variant in {"The defaults": "", "`n_options:1`": ONE_OPTION}.items():
+        yield label, *(_figures(_latest_runs(name, variant)) for name in names)
+
+
+def upright_table() -> Table:
+    runs = sorted(_records("upright"), key=lambda run: run["seed"])
+    yield "Seed", *(str(run["seed"]) for run in runs)
+    yield "Upright", *(f"{run['upright']:.0%}" for run in runs)
+    yield "Return", *(f"{run['return']:,}" for run in runs)
+
+
+def _races(name: str) -> list[dict[str, suite.Record]]:
+    """For each seed, the last report of each side."""
+    return [race["sides"] for race in sorted(_records("time_to_score"), key=lambda race: race["seed"]) if race["case"] == name]
+
+
+def unseen_table() -> Table:
+    """The peer is given the better of its best evaluation and its last training episodes."""
+    yield "Task", "Seconds", "SVQN", "RecurrentPPO", "Its steps"
+    for name in time_to_score.UNSEEN:
+        for ours, peer in (sides.values() for sides in _races(name)):
+            returns = (f"{value:.2f}" for value in (ours["last"], max(peer["best"], peer["training"])))
+            yield name, f"{ours['seconds']:,}", *returns, f"{peer['steps']:,}"
+
+
+def time_to_score_table() -> Table:
+    yield "Task", "Score", "Agent", "Seconds"
+    for name, race in time_to_score.RACES.items():
+        for side in race.sides if name not in time_to_score.UNSEEN else ():
+            if runs := [sides[side] for sides in _races(name) if side in sides]:
+                seconds = "; ".join(f"{'over ' * (not run['reached'])}{run['seconds']:,}" for run in runs)
+                yield race.env, f"{race.score:,}", side, seconds
+
+
 def ablation_table(algo: str) -> Table:
     """A column for each row of the suite that the algorithm's ablations were run on."""
-    records = [
-        run for run in results_file.read(results_file.FOLDER / "ablations.jsonl") if suite.ROWS[run["row"]].algo == algo
-    ]
+    records = [run for run in _records("ablations") if suite.ROWS[run["row"]].algo == algo]
     names = [name for name in suite.ROWS if any(run["row"] == name for run in records)]
     yield "Variant", *names
     for variant in dict.fromkeys(run["variant"] for run in records):
@@ -81,7 +125,7 @@ def final_policies_table() -> Table:
 
 def on_policy_table() -> Table:
     yield "Agent", *BODIES.values()
-    records = sorted(results_file.read(results_file.FOLDER / "on_policy.jsonl"), key=lambda record: record["seed"])
+    records = sorted(_records("on_policy"), key=lambda record: record["seed"])
     for agent in (*PUBLISHED, "iopg", "random", "ppoc-scaled", "oc-quick-critic"):
         cells = ["; ".join(f"{run['mean']:,.0f}" for run in records if run["case"] == f"{body}/{agent}") for body in BODIES]
         for index, published in enumerate(PUBLISHED.get(agent, ())):
@@ -94,6 +138,10 @@ TABLES: dict[str, Callable[[], Table]] = {
     "vmoc": partial(suite_table, "vmoc"),
     "svqn-ablations": partial(ablation_table, "svqn"),
     "vmoc-ablations": partial(ablation_table, "vmoc"),
+    "one-option": one_option_table,
+    "upright": upright_table,
+    "unseen": unseen_table,
+    "time-to-score": time_to_score_table,
     "pixels": pixels_table,
     "final-policies": final_policies_table,
     "on-policy": on_policy_table,

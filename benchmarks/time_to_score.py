@@ -1,6 +1,6 @@
 """Steps and seconds, from the start of Python, until the zoo's training reaches a score.
 
-python benchmarks/time_to_score.py walker pendulum repeat    # run the seeds that the results file lacks, then summarise
+python benchmarks/time_to_score.py walker pendulum repeat    # run the seeds that the results file lacks
 python benchmarks/time_to_score.py Autoencode --seeds 0      # no score ends this kind: the peer gets our processor time
 
 The algorithms of a seed share one core, which the system hands back and forth, and each is charged its own processor time.
@@ -131,17 +131,6 @@ def run(name: str, seed: int) -> dict[str, Any]:
         return {"sides": {side: json.loads(result.read_text()) for side, result in results.items()}}
 
 
-def print_table(rows: list[dict[str, Any]]) -> None:
-    print("| Task | Score | Algorithm | Steps, each seed | Seconds, each seed | Best return |\n|---|---|---|---|---|---|")
-    for name, race in RACES.items():
-        seeds = [row["sides"] for row in sorted(rows, key=lambda row: row["seed"]) if row["case"] == name]
-        for side in dict.fromkeys(side for sides in seeds for side in sides):
-            runs = [sides[side] for sides in seeds if side in sides]
-            each = ["; ".join(f"{'over ' * (not run['reached'])}{run[key]:,}" for run in runs) for key in ("steps", "seconds")]
-            best = "; ".join("none" if run["best"] is None else f"{run['best']:,.4g}" for run in runs)
-            print(f"| {race.env} | {race.score:,} | {side} | {each[0]} | {each[1]} | {best} |")
-
-
 def main() -> None:
     if sys.argv[1:2] == ["--child"]:
         train_until(float(sys.argv[2]), Path(sys.argv[3]), sys.argv[4:])
@@ -154,7 +143,6 @@ def main() -> None:
     if unknown := set(args.races) - set(RACES):
         parser.error(f"unknown races {sorted(unknown)}; choose from {list(RACES)}")
     results_file.fill(args.results, args.races, args.seeds, run)
-    print_table(results_file.read(args.results))
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ class Explorer(nn.Module):
 
     def __init__(self, n_features: int, layout: ObservationLayout, head: ActionHead, layers: Layers, has_memory: bool) -> None:
         super().__init__()
-        self.has_memory, self.optimism = has_memory, _OPTIMISM_WITH_MEMORY if has_memory else _OPTIMISM
+        self.has_memory = has_memory
         layers = layers._replace(n_privileged=0, categorical=False)
         self.counts: ActionCounts | None = None
         if isinstance(head, DiscreteHead):
@@ -56,7 +56,8 @@ class Explorer(nn.Module):
 
     def act(self, features: Tensor, observations: TensorObservation, action_masks: Tensor | None) -> Tensor:
         """A network takes an action that is bad in most states to be bad in all, so counts lend it optimism, as in OPIQ."""
-        bonus = {} if self.counts is None else {"bonus": self.optimism / (1 + self.counts.of_all(observations)).square()}
+        optimism = _OPTIMISM_WITH_MEMORY if self.has_memory else _OPTIMISM
+        bonus = {} if self.counts is None else {"bonus": optimism / (1 + self.counts.of_all(observations)).square()}
         return self.controller.act(features, (), False, action_masks, **bonus)[0]
 
     def count(self, observations: TensorObservation, actions: np.ndarray) -> np.ndarray | None:
