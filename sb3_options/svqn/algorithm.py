@@ -26,11 +26,10 @@ class SVQN(RecurrentAlgorithm):
     :param learning_starts: How many steps of random actions come before learning.
     :param batch_size: The number of windows in a gradient step, each of ``sequence_length`` transitions. ``"auto"`` is 16,
         or 8 with images.
-    :param tau: How far the target critics move in an update, from 0 to 1. ``"auto"`` is 0.1, or 0.05 with ``Box``
-        actions, or 0.02 with images.
+    :param tau: How far the target critics move in an update, from 0 to 1. ``"auto"`` is 0.1, or 0.02 with images.
     :param gamma: The discount factor.
-    :param train_freq: Train every so many steps, or give a pair such as ``(2, "episode")``. ``"auto"`` is 4, or 2 with
-        ``Box`` actions, or with images every 16 steps over all envs.
+    :param train_freq: Train every so many steps, or give a pair such as ``(2, "episode")``. ``"auto"`` is 4, or with
+        images every 16 steps over all envs.
     :param gradient_steps: The gradient steps after each rollout; -1 for one per transition collected.
     :param action_noise: Noise added to ``Box`` actions while collecting.
     :param replay_buffer_class: A subclass of :class:`SequenceReplayBuffer`.
@@ -42,8 +41,7 @@ class SVQN(RecurrentAlgorithm):
     :param target_update_interval: Update the target critics every so many gradient steps.
     :param target_entropy: The entropy that a tuned ``ent_coef`` aims at, in nats. ``"auto"`` is as in VMOC.
     :param sequence_length: The number of steps in a window that get a loss, or ``"episode"`` for whole episodes.
-        ``"auto"`` is 16, or 8 with ``Box`` actions and no images. Where episodes are shorter, so are its windows, and a
-        batch has as many more.
+        ``"auto"`` is 16. Where episodes are shorter, so are its windows, and a batch has as many more.
     :param burn_in: The number of steps before a window that only warm up the recurrent state.
     :param store_states: Start windows from the recurrent state that the agent had then, kept as float16, or else from zero.
     :param core_rate: The recurrent core's learning rate, as a share of the others'.

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
@@ -31,27 +31,17 @@ from sb3_options.svqn.recurrent_policy import CnnPolicy, MultiInputPolicy, Recur
 _POLICY_DELAY = 2
 #: With ``n_steps="auto"``, the weight of the next step's error in a Q-network's target, times its action's probability.
 _TRACE_DECAY = 0.9
+#: The steps that each of ``batch_size`` windows stands for with ``sequence_length="auto"``.
+_USUAL_WINDOW = 16
 #: For each word that ``sequence_length`` takes: the share of the stored steps that a window from their episode's start is
-#: to reach, and the strides in which it changes, since every new length has to be recorded anew.
-_WINDOWS = {"auto": (0.9, 2), "episode": (1.0, 8)}
-#: The most steps in a window with ``sequence_length="episode"``.
-_LONGEST_WINDOW = 1024
+#: to reach, its most steps, and the strides in which it changes, since every new length has to be recorded anew.
+_WINDOWS = {"auto": (0.9, _USUAL_WINDOW, 2), "episode": (1.0, 1024, 8)}
 #: The windows that an echo's statistics are taken from.
 _ECHO_SAMPLE = 32
 #: The decay of the weights that read an echo, as AdamW's ``weight_decay``.
 _ECHO_DECAY = 10.0
 #: The largest share of a window's images that ``frame_dropout="auto"`` hides.
 _FRAME_DROPOUT = 0.9
-
-
-class _Pace(NamedTuple):
-    """The defaults that say how much is replayed."""
-
-    #: The steps that each of ``batch_size`` windows stands for with ``sequence_length="auto"``.
-    window: int
-    batch_size: int
-    train_freq: int
-    tau: float
 
 
 def _window(name: str, value: Any) -> int | str:
@@ -83,8 +73,8 @@ class RecurrentAlgorithm(ReplayAlgorithm):
 
     #: The last value of the exploration schedule.
     _scheduled_rate: float | None = None
-    #: What a word for ``sequence_length`` stands for at present, once there are episodes to go by.
-    _episode_window: int | None = None
+    #: What a word for ``sequence_length`` stands for at present.
+    _episode_window = _USUAL_WINDOW
 
     def __init__(
         self,
@@ -133,17 +123,10 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         self._configure(locals())
 
     def automatic_settings(self) -> dict[str, Any]:
-        pace = self._pace()
-        return super().automatic_settings() | {"batch_size": pace.batch_size, "train_freq": pace.train_freq, "tau": pace.tau}
-
-    def _pace(self) -> _Pace:
-        if ObservationLayout(self.observation_space).has_images:
-            # An image is dear, so each is replayed eight times, as in DQN.
-            return _Pace(window=16, batch_size=8, train_freq=max(16 // self.n_envs, 1), tau=0.02)
-        if isinstance(self.action_space, spaces.Box):
-            # An actor and its critics gain more from twice the updates than from windows that are twice as long.
-            return _Pace(window=8, batch_size=16, train_freq=2, tau=0.05)
-        return _Pace(window=16, batch_size=16, train_freq=4, tau=0.1)
+        # An image is dear, so each is replayed eight times, as in DQN.
+        for_images = {"batch_size": 8, "train_freq": max(16 // self.n_envs, 1), "tau": 0.02}
+        has_images = ObservationLayout(self.observation_space).has_images
+        return super().automatic_settings() | (for_images if has_images else {"batch_size": 16, "train_freq": 4, "tau": 0.1})
 
     def _policy_arguments(self) -> dict[str, Any]:
         return ({} if self.definition is None else self.definition.policy_arguments()) | super()._policy_arguments()
@@ -190,9 +173,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
             arguments["with_previous_frame"] = True
         if self.policy.belief.echo is not None:
             arguments["past_keys"] = self.policy.belief.echo.keys
-        if isinstance(self.sequence_length, str):
-            arguments["sequence_length"] = self._episode_window or self._pace().window
-        return arguments
+        return arguments | ({"sequence_length": self._episode_window} if isinstance(self.sequence_length, str) else {})
 
     def _make_objectives(self) -> list[Objective]:
         if self.frame_dropout not in (0, "auto") and not droppable_keys(seen := self.policy.acting_layout):
@@ -213,8 +194,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         super()._update_statistics(steps, weight)
         buffer, echo = self.replay_buffer, self.policy.belief.echo
         if isinstance(self.sequence_length, str):
-            share, stride = _WINDOWS[self.sequence_length]
-            longest = self._pace().window if self.sequence_length == "auto" else _LONGEST_WINDOW
+            share, longest, stride = _WINDOWS[self.sequence_length]
             length = min(np.quantile(buffer.episode_steps[: buffer.size()], share) + 1, longest)
             buffer.sequence_length = self._episode_window = math.ceil(length / stride) * stride
         if echo is not None:
@@ -228,7 +208,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         buffer.whole_episodes = self.sequence_length == "episode"
         if self.sequence_length == "auto":
             # Short episodes would leave most of a batch as padding.
-            batch_size = batch_size * self._pace().window // buffer.sequence_length
+            batch_size = batch_size * _USUAL_WINDOW // buffer.sequence_length
         samples = buffer.sample_to_train(batch_size, self._replay_normalizer, self._favours_new_steps)
         return samples, not isinstance(self.action_space, spaces.Box) or self._n_updates % _POLICY_DELAY == 0
 

@@ -61,12 +61,6 @@ def test_short_episodes_get_more_and_shorter_windows_unless_a_length_is_given(le
     assert model._prepare_update(model.batch_size)[0].mask.shape == shape
 
 
-@pytest.mark.parametrize(("actions", "updates", "shape"), [(None, 2, (16, 16)), (BOX, 4, (8, 16))])
-def test_by_default_an_actor_gets_twice_the_updates_on_windows_half_as_long(actions, updates, shape):
-    model = SVQN("MlpPolicy", Counter(40, action_space=actions), learning_starts=40).learn(48)
-    assert (model._n_updates, model._prepare_update(model.batch_size)[0].mask.shape) == (updates, shape)
-
-
 @pytest.mark.parametrize("algorithm", [SVQN, DRQN])
 @pytest.mark.parametrize("truncate", [False, True])
 def test_the_td_loss_equals_a_plain_loop(algorithm, truncate):
