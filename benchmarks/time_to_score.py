@@ -84,7 +84,7 @@ def train_until(score: float, result: Path, arguments: list[str]) -> None:
         started = time.process_time()
         evaluate(callback)
         reached = bool(callback.best_mean_reward >= score)
-        state = {"reached": reached, "steps": callback.num_timesteps, "seconds": round(started - evaluating)}
+        state: dict[str, Any] = {"reached": reached, "steps": callback.num_timesteps, "seconds": round(started - evaluating)}
         returns = {"best": callback.best_mean_reward, "last": callback.last_mean_reward}
         returns["training"] = safe_mean([episode["r"] for episode in callback.model.ep_info_buffer or ()])
         state |= {name: round(value, 3) if math.isfinite(value) else None for name, value in returns.items()}
