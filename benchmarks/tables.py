@@ -90,10 +90,11 @@ def unseen_table() -> Table:
 def time_to_score_table() -> Table:
     yield "Task", "Score", "Agent", "Seconds"
     for name, race in time_to_score.RACES.items():
-        for side in race.sides if name not in time_to_score.UNSEEN else ():
-            if runs := [sides[side] for sides in _races(name) if side in sides]:
-                seconds = "; ".join(f"{'over ' * (not run['reached'])}{run['seconds']:,}" for run in runs)
-                yield race.env, f"{race.score:,}", side, seconds
+        seeds = [] if name in time_to_score.UNSEEN else _races(name)
+        for side in dict.fromkeys(side for sides in seeds for side in sides):
+            runs = [sides[side] for sides in seeds if side in sides]
+            seconds = "; ".join(f"{'over ' * (not run['reached'])}{run['seconds']:,}" for run in runs)
+            yield race.env, f"{race.score:,}", side, seconds
 
 
 def ablation_table(algo: str) -> Table:
