@@ -6,13 +6,14 @@ python benchmarks/tables.py
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 
 import pandas as pd
 
 import results_file
 import suite
 import time_to_score
+import unseen
 
 PAGE = suite.ROOT / "docs" / "results.md"
 BODIES = {"cheetah": "HalfCheetah", "hopper": "Hopper", "humanoid": "Humanoid", "standup": "HumanoidStandup"}
@@ -33,6 +34,7 @@ def _figures(runs: Iterable[suite.Record]) -> str:
     return "; ".join(suite.shown(suite.figure(run), suite.ROWS[run["row"]]) for run in runs)
 
 
+@cache
 def _records(name: str) -> list[suite.Record]:
     return results_file.read(results_file.FOLDER / f"{name}.jsonl")
 
@@ -80,17 +82,19 @@ def _races(name: str) -> list[dict[str, suite.Record]]:
 
 def unseen_table() -> Table:
     """The peer is given the better of its best evaluation and its last training episodes."""
-    yield "Task", "Seconds", "SVQN", "RecurrentPPO", "Its steps"
-    for name in time_to_score.UNSEEN:
-        for ours, peer in (sides.values() for sides in _races(name)):
-            returns = (f"{value:.2f}" for value in (ours["last"], max(peer["best"], peer["training"])))
-            yield name, f"{ours['seconds']:,}", *returns, f"{peer['steps']:,}"
+    yield "Task", "Random", "SVQN", "RecurrentPPO", "Seconds", "RecurrentPPO's steps"
+    runs = {run["case"]: run for run in _records("unseen") if run["seed"] == 0}
+    for name in unseen.TASKS:
+        if peer := runs.get(f"{name}/RecurrentPPO"):
+            ours = runs[f"{name}/SVQN"]
+            returns = runs[f"{name}/random"]["last"], ours["last"], max(peer["best"], peer["training"])
+            yield name, *(f"{value:.2f}" for value in returns), f"{ours['seconds']:,}", f"{peer['steps']:,}"
 
 
 def time_to_score_table() -> Table:
     yield "Task", "Score", "Agent", "Seconds"
     for name, race in time_to_score.RACES.items():
-        seeds = [] if name in time_to_score.UNSEEN else _races(name)
+        seeds = _races(name)
         for side in dict.fromkeys(side for sides in seeds for side in sides):
             runs = [sides[side] for sides in seeds if side in sides]
             seconds = "; ".join(f"{'over ' * (not run['reached'])}{run['seconds']:,}" for run in runs)

@@ -1,7 +1,6 @@
 """Steps and seconds, from the start of Python, until the zoo's training reaches a score.
 
 python benchmarks/time_to_score.py walker pendulum repeat    # run the seeds that the results file lacks
-python benchmarks/time_to_score.py Autoencode --seeds 0      # no score ends this kind: the peer gets our processor time
 
 The algorithms of a seed share one core, which the system hands back and forth, and each is charged its own processor time.
 That is the wall-clock time that it would take alone, and drifts in the machine's speed fall on all.
@@ -14,6 +13,7 @@ import importlib.util
 import json
 import math
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -36,10 +36,10 @@ class Race(NamedTuple):
     #: Each side's arguments for the zoo. Ours comes first.
     sides: dict[str, str]
     options: str
-    #: A peer is stopped once it has taken this many times as long as we did.
-    patience: int = 5
 
 
+#: A peer is stopped once it has taken this many times as long as we did.
+PATIENCE = 5
 #: The steps between two reports of a side's time. Every evaluation falls on one.
 REPORT_INTERVAL = 100
 #: The zoo has no blocks for the v5 tasks. These are its settings for v4, but CrossQ keeps its own, narrower critics.
@@ -50,6 +50,7 @@ ON_MUJOCO = {
     "CrossQ": "crossq -conf sac-mujoco -params learning_starts:5000",
     **({"SBX's SAC": "sbx -conf sac-mujoco"} if importlib.util.find_spec("sbx") else {}),
 }
+POPGYM_PEER = f"ppo_lstm -conf {shlex.quote(str(Path(__file__).resolve().with_name('ppo_lstm-popgym.yml')))}"
 RACES = {
     "cheetah": Race("HalfCheetah-v5", 5000, ON_MUJOCO, "--eval-freq 2000 --eval-episodes 2"),
     "walker": Race("Walker2d-v5", 2500, ON_MUJOCO, "--eval-freq 2000 --eval-episodes 3"),
@@ -59,16 +60,9 @@ RACES = {
     "repeat": Race(
         "popgym-RepeatPreviousEasy-v0",
         0.95,
-        {"SVQN": "svqn", "RecurrentPPO": "ppo_lstm -conf ppo_lstm-small"},
+        {"SVQN": "svqn", "RecurrentPPO": POPGYM_PEER},
         "--eval-freq 1000 --eval-episodes 10",
     ),
-}
-#: POPGym tasks that the suite lacks, and on which no default was chosen.
-UNSEEN = ("RepeatFirst", "Autoencode", "HigherLower", "MineSweeper", "Battleship", "NoisyPositionOnlyPendulum")
-ON_UNSEEN = {"SVQN": "svqn -n 150000", "RecurrentPPO": "ppo_lstm -conf ppo_lstm-small -n 1000000"}
-RACES |= {
-    name: Race(f"popgym-{name}Easy-v0", math.inf, ON_UNSEEN, "--eval-freq 15000 --eval-episodes 100 --n-eval-envs 50", 1)
-    for name in UNSEEN
 }
 
 
@@ -108,15 +102,16 @@ def _seconds(result: Path) -> float:
     return json.loads(result.read_text())["seconds"] if result.exists() else 0
 
 
-def run(name: str, seed: int) -> dict[str, Any]:
-    race = RACES[name]
+def run_race(race: Race, seed: int, most_seconds: float = math.inf) -> dict[str, Any]:
+    """Each side's last report. ``most_seconds`` stops the first side."""
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         results, processes = {side: Path(folder, f"{index}.json") for index, side in enumerate(race.sides)}, {}
         for side, result in results.items():
             zoo = f"--algo {race.sides[side]} --env {race.env} --seed {seed} --num-threads 1 --device cpu {race.options}"
-            command = [sys.executable, __file__, "--child", str(race.score), str(result), *zoo.split(), "-f", f"{result}.logs"]
+            command = [sys.executable, __file__, "--child", str(race.score), str(result), *shlex.split(zoo)]
+            command += ["-f", f"{result}.logs"]
             processes[side] = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
             stack.callback(processes[side].kill)
         ours = next(iter(race.sides))
@@ -124,11 +119,15 @@ def run(name: str, seed: int) -> dict[str, Any]:
             time.sleep(1)
             for side, process in list(processes.items()):
                 if status := process.poll():
-                    raise SystemExit(f"error: The zoo ended with status {status} for {side} in {name}, seed {seed}.")
-                allowed = math.inf if ours in processes else race.patience * _seconds(results[ours])
+                    raise SystemExit(f"error: The zoo ended with status {status} for {side} on {race.env}, seed {seed}.")
+                allowed = most_seconds if ours in processes else PATIENCE * _seconds(results[ours])
                 if status == 0 or _seconds(results[side]) >= allowed:
                     processes.pop(side).kill()
-        return {"sides": {side: json.loads(result.read_text()) for side, result in results.items()}}
+        return {side: json.loads(result.read_text()) for side, result in results.items()}
+
+
+def run(name: str, seed: int) -> dict[str, Any]:
+    return {"sides": run_race(RACES[name], seed)}
 
 
 def main() -> None:
