@@ -194,6 +194,7 @@ def test_every_variant_of_a_suite_is_accepted_by_its_algorithm(suite, here, zoo,
     ("options", "message"),
     [
         ("--algo vmco --env Pendulum-v1", "Did you mean 'vmoc'"),
+        ("--algo flat=vmoc --env Pendulum-v1", "algorithm 'flat=vmoc'"),
         ("--algo vmoc --env Pendulum", "knows no env 'Pendulum'"),
         ("--algo vmoc", "nothing to run"),
         ("--suite svqn_paper", "Did you mean 'svqn-paper'"),

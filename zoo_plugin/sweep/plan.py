@@ -111,7 +111,8 @@ def _groups(args: argparse.Namespace) -> list[_Group]:
     if not args.suite:
         if not (args.algo or own) or not args.env:
             raise ValueError("There is nothing to run. Give --algo and --env, or --suite.")
-        return [_Group({algo: _variant(algo, algo) for algo in args.algo} | own, args.env, 1, {})]
+        checks.check_names("algorithm", args.algo, rl_zoo3.ALGOS)
+        return [_Group({algo: _Variant(algo, {}) for algo in args.algo} | own, args.env, 1, {})]
     groups = [group for name in args.suite for group in _read_suite(name)]
     checks.check_names("variant of the suite", args.algo, {name for group in groups for name in group.variants})
     checks.check_names("env of the suite", args.env, {env for group in groups for env in group.envs})
