@@ -140,8 +140,8 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
     def _update_learning_rate(self, optimizers: Any) -> None:
         if self.learning_rate != "auto":
             return super()._update_learning_rate(optimizers)
-        # It follows the updates and not the progress, so it goes on smoothly when a run is extended.
-        rate = automatic_rate(self.policy.controller, self._n_updates, self.policy.layout.has_images)
+        # It ignores the steps that remain, so it goes on smoothly when a run is extended.
+        rate = automatic_rate(self.policy.controller, self._n_updates, self.policy.layout.has_images, self._progress.stall())
         self.logger.record("train/learning_rate", rate)
         update_learning_rate(optimizers, rate)
 

@@ -13,16 +13,23 @@ from sb3_options.networks.controllers import QController
 FIRST_RATE = 1e-3
 #: An actor's rate falls evenly to the first number, over so many updates.
 _ACTOR_RATE, _ACTOR_UPDATES = 3e-4, 100_000
-#: A Q-network's falls as one over the updates, to half after so many, and to the first number at last.
-_Q_RATE, _Q_UPDATES = 1e-4, 2000
-#: It stops here if an image encoder has to be learnt too.
-_IMAGE_RATE = 5e-4
+#: A Q-network's falls as one over the updates, to half after so many.
+_Q_UPDATES = 2000
+#: Its floor while the return climbs or an image encoder has to be learnt, and its floor in a stall.
+_CLIMBING_RATE, _STALLED_RATE = 5e-4, 1e-4
 
 
-def automatic_rate(controller: Any, n_updates: int, has_images: bool) -> float:
-    """``learning_rate="auto"``. A Q-network acts on gaps between values, which are far smaller than its targets' noise."""
+def automatic_rate(controller: Any, n_updates: int, has_images: bool, stall: float) -> float:
+    """``learning_rate="auto"``.
+
+    A Q-network acts on gaps between values, which are far smaller than its targets' noise. A low rate resolves them, but
+    holds back an agent that still has much to learn.
+
+    :param stall: From 0 while the return climbs to 1 while it does not.
+    """
     if isinstance(controller, QController):
-        return max(FIRST_RATE / (1 + n_updates / _Q_UPDATES), _IMAGE_RATE if has_images else _Q_RATE)
+        floor = _CLIMBING_RATE if has_images else _CLIMBING_RATE + (_STALLED_RATE - _CLIMBING_RATE) * stall
+        return max(FIRST_RATE / (1 + n_updates / _Q_UPDATES), floor)
     return FIRST_RATE + (_ACTOR_RATE - FIRST_RATE) * min(n_updates / _ACTOR_UPDATES, 1.0)
 
 

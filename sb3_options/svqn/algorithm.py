@@ -20,8 +20,8 @@ class SVQN(RecurrentAlgorithm):
     :param policy: ``MlpPolicy``, ``CnnPolicy`` or ``MultiInputPolicy``.
     :param env: The environment to learn from, or its Gymnasium id.
     :param learning_rate: The learning rate of every network, or a function of the progress remaining (1 to 0).
-        ``"auto"`` falls from 1e-3: for a Q-network as 1 / (1 + updates / 2,000), to 1e-4 or with images 5e-4, and
-        for an actor as in VMOC.
+        ``"auto"`` falls from 1e-3: for an actor as in VMOC, and for a Q-network as 1 / (1 + updates / 2,000), to 5e-4.
+        Without images, that floor sinks toward 1e-4 while the return stalls.
     :param buffer_size: The size of the replay buffer, in transitions. ``"auto"`` is a million, or 2 GB of images.
     :param learning_starts: How many steps of random actions come before learning.
     :param batch_size: The number of windows in a gradient step, each of ``sequence_length`` transitions. ``"auto"`` is 16,
