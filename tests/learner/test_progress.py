@@ -6,7 +6,7 @@ from pytest import approx
 from stable_baselines3.common.env_util import make_vec_env
 
 from helpers import BOTH, Counter, small
-from sb3_options import ResumableCheckpoint
+from sb3_options import SVQN, ResumableCheckpoint
 from sb3_options.learner.episodes import OpenEpisodes
 from sb3_options.learner.progress import Behavior, Progress
 
@@ -29,6 +29,18 @@ def test_exploring_rises_in_a_stall_and_falls_in_a_climb_in_any_units(scale, shi
     assert progress.share() > 0.5
     assert after(scale * (shift + climb + NOISE), progress).share() == 0.02
     assert after(scale * (shift + 20 + np.tile(NOISE, 5)), progress).share() > 0.5
+
+
+@pytest.mark.parametrize(
+    ("returns", "updates", "rate"),
+    [(np.arange(1000), 50_000, 5e-4), (-np.arange(1000), 50_000, 1e-4), (-np.arange(1000), 6000, 2.5e-4)],
+    ids=["climb", "stall", "early stall"],
+)
+def test_a_q_network_s_rate_sinks_only_in_a_stall(returns, updates, rate):
+    model = small(SVQN, Counter()).learn(24)
+    model._progress, model._n_updates = after(returns), updates
+    model.train(1)
+    assert model.policy.optimizer.param_groups[0]["lr"] == approx(rate, rel=1e-3)
 
 
 def test_a_task_that_has_never_paid_is_explored_for_ever():
