@@ -6,7 +6,7 @@ python benchmarks/tables.py
 import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from functools import partial
 
 import pandas as pd
 
@@ -34,7 +34,6 @@ def _figures(runs: Iterable[suite.Record]) -> str:
     return "; ".join(suite.shown(suite.figure(run), suite.ROWS[run["row"]]) for run in runs)
 
 
-@cache
 def _records(name: str) -> list[suite.Record]:
     return results_file.read(results_file.FOLDER / f"{name}.jsonl")
 

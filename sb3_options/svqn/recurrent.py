@@ -184,6 +184,11 @@ class RecurrentAlgorithm(ReplayAlgorithm):
     def _trace_decay(self) -> float:  # type: ignore[override]
         return _TRACE_DECAY if self.n_steps == "auto" else 0.0
 
+    @property
+    def _favours_new_steps(self) -> bool:
+        """While the return climbs, new steps show the most. In a stall, a Q-network needs all of them to average out noise."""
+        return super()._favours_new_steps or np.random.random() > self._progress.stall()
+
     def _weigh_critic_loss(self, loss: Tensor) -> Tensor:
         """Relative to its running mean, or else in units of reward squared."""
         if self.balance_losses:
