@@ -24,6 +24,7 @@ from helpers import (
 )
 from sb3_options import DRQN, DSQN, SVQN
 from sb3_options.analysis.belief_report import trace
+from sb3_options.learner.progress import Behavior, Progress
 from sb3_options.support.spaces import as_rows
 from sb3_options.svqn.dropout import FrameDropout, droppable_keys
 
@@ -167,9 +168,12 @@ def test_the_categorical_critic_learns_known_values_from_windows():
     assert values.mean(0).flatten().tolist() == approx([40, 20, 40, 20], abs=3)
 
 
-@pytest.mark.parametrize(("action_space", "share"), [(BOX, 0.5), (None, 0.25)])
-def test_new_windows_are_favoured_for_box_actions(action_space, share):
+@pytest.mark.parametrize(("action_space", "slope", "share"), [(BOX, -1, 0.5), (None, -1, 0.25), (None, 1, 0.5)])
+def test_new_windows_are_favoured_for_box_actions_or_while_the_return_climbs(action_space, slope, share):
     model = collected(env=Counter(100, action_space=action_space), steps=400)
+    model._progress = Progress()
+    for episode in range(1000):
+        model._progress.add(Behavior.TASK, slope * episode, 100)
     model.replay_buffer.rewards[:400, 0] = np.arange(400) >= 300
     assert float(model._prepare_update(10_000)[0].rewards[0].mean()) == approx(share, abs=0.03)
 
