@@ -15,7 +15,7 @@ import suite
 from time_to_score import POPGYM_PEER, Race, run_race
 
 TASKS = ("RepeatFirst", "Autoencode", "HigherLower", "MineSweeper", "Battleship", "NoisyPositionOnlyPendulum")
-#: Each agent's arguments for the zoo. The peer makes about eight times the steps, so both get about ten evaluations.
+#: Each agent's arguments for the zoo. The peer makes several times the steps, so its evaluations are further apart.
 AGENTS = {"SVQN": "svqn -n 150000 --eval-freq 15000", "RecurrentPPO": f"{POPGYM_PEER} --eval-freq 96000"}
 
 
