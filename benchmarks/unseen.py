@@ -24,7 +24,7 @@ def run(results: Path, case: str, seed: int) -> dict[str, Any]:
     env = f"popgym-{task}Easy-v0"
     if agent == "random":
         return {"last": suite.random_play(suite.Row("svqn", env, 0, 0, episodes=300))}
-    seconds = {(run["case"], run["seed"]): run.get("seconds") for run in results_file.read(results)}
+    seconds = {(run["case"], run["seed"]): run["seconds"] for run in results_file.read(results) if "seconds" in run}
     race = Race(env, math.inf, {agent: AGENTS[agent]}, "--eval-episodes 100 --n-eval-envs 50")
     return run_race(race, seed, math.inf if agent == "SVQN" else seconds[f"{task}/SVQN", seed])[agent]
 
