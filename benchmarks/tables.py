@@ -27,6 +27,12 @@ PUBLISHED = {
     "oc": (832, 488),
 }
 ONE_OPTION = "--hyperparams n_options:1"
+#: The agents of the VMOC paper's comparison, by how their variants start.
+COMPARED = {
+    "--hyperparams": "The defaults",
+    "--conf-file vmoc-paper": "`vmoc-paper`",
+    **{f"--algo {algo}": algo.upper() for algo in ("sac", "dac", "mopg", "ppo")},
+}
 Table = Iterator[Iterable[str]]
 
 
@@ -65,6 +71,15 @@ def one_option_table() -> Table:
     yield "Variant", *names
     for label, variant in {"The defaults": "", "`n_options:1`": ONE_OPTION}.items():
         yield label, *(_figures(_latest_runs(name, variant)) for name in names)
+
+
+def comparison_table() -> Table:
+    records = sorted(_records("paper"), key=lambda run: run["seed"])
+    names = [name for name in suite.ROWS if any(run["row"] == name for run in records)]
+    yield "Agent", *names
+    for start, label in COMPARED.items():
+        runs = [run for run in records if run["variant"].startswith(start)]
+        yield label, *(_figures(run for run in runs if run["row"] == name) for name in names)
 
 
 def upright_table() -> Table:
@@ -143,6 +158,7 @@ TABLES: dict[str, Callable[[], Table]] = {
     "svqn-ablations": partial(ablation_table, "svqn"),
     "vmoc-ablations": partial(ablation_table, "vmoc"),
     "one-option": one_option_table,
+    "comparison": comparison_table,
     "upright": upright_table,
     "unseen": unseen_table,
     "time-to-score": time_to_score_table,
