@@ -14,7 +14,7 @@ default: &paper
   store_states: false
   frame_dropout: 0.0
   balance_losses: false
-  policy_kwargs: dict(hidden_size=256, layer_norm=False, use_changes=False, echo=False, use_novelty=False, image_encoder="nature", net_arch=[256])
+  policy_kwargs: dict(hidden_size=256, layer_norm=False, use_changes=False, echo=False, center_grids=False, use_novelty=False, image_encoder="nature", net_arch=[256])
 
 atari:
   <<: *paper

@@ -20,6 +20,7 @@ BOTH = [VMOC, SVQN]
 ON_POLICY = [OC, PPOC, DAC, AHP, IOPG, MOPG, DVRL]
 BOX = spaces.Box(-2, 3, (2,), np.float32)
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
+GRID = spaces.MultiDiscrete(np.full((5, 5), 3))
 OBSERVATIONS = {
     "matrix": spaces.Box(-1, 1, (2, 3), np.float64),
     "scalar": spaces.Box(-1, 1, ()),

@@ -222,11 +222,12 @@ class Algorithm(BaseAlgorithm):
         progress_bar: bool = False,
     ) -> tuple[int, BaseCallback]:
         env = self._need_env().unwrapped
-        if self.policy_kwargs.get("subtract_background") is True and not self._normalizes_observations():
-            raise ValueError(
-                "subtract_background=True needs the policy's own statistics, which stand still while a VecNormalize "
-                "normalises observations. Give VecNormalize norm_obs=False; the policy then standardises vectors itself."
-            )
+        for name in ("subtract_background", "center_grids"):
+            if self.policy_kwargs.get(name) is True and not self._normalizes_observations():
+                raise ValueError(
+                    f"{name}=True needs the policy's own statistics, which stand still while a VecNormalize normalises "
+                    "observations. Give VecNormalize norm_obs=False; the policy then standardises vectors itself."
+                )
         protect_final_observations(env)
         self._final_observations = FinalObservations(self.policy.layout, env)
         # An interrupted run, or an evaluation on this env, has stepped it past _last_obs, so they too need SB3 to reset it.

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from sb3_options.networks.layers import random_mixing
 from sb3_options.networks.normalization import Standardize
-from sb3_options.support.spaces import ObservationLayout, TensorObservation, parts
+from sb3_options.support.spaces import NARROW, ObservationLayout, TensorObservation, parts
 
-#: A part of the observation with more numbers is left to the recurrent core. All others are mixed down to the second number.
-_WIDEST_PART, _CHANNELS = 64, 16
+#: The observation's narrow parts are mixed down to so many numbers. Wide ones are left to the recurrent core.
+_CHANNELS = 16
 #: About how many numbers the echo holds, and the most oscillators for each channel.
 _SIZE, _MOST_OSCILLATORS = 512, 64
 #: The steps over which each plain sum fades.
@@ -25,7 +25,7 @@ _GAIN = 0.1
 
 def echoed_keys(layout: ObservationLayout) -> list[str]:
     """The parts of an observation that an echo holds."""
-    return [key for key, part in layout.parts.items() if spaces.flatdim(part) <= _WIDEST_PART]
+    return [key for key, part in layout.parts.items() if spaces.flatdim(part) <= NARROW]
 
 
 class Echo(nn.Module):
@@ -45,7 +45,7 @@ class Echo(nn.Module):
         super().__init__()
         self.keys = echoed_keys(layout)
         if not self.keys:
-            raise ValueError(f"echo needs a part of at most {_WIDEST_PART} numbers in {layout.space}. Leave it out.")
+            raise ValueError(f"echo needs a part of at most {NARROW} numbers in {layout.space}. Leave it out.")
         n_inputs = sum(spaces.flatdim(layout.parts[key]) for key in self.keys)
         self.register_buffer("mixing", random_mixing(n_inputs, _CHANNELS))
         count = min(_SIZE // (2 * self.mixing.shape[1]), _MOST_OSCILLATORS)

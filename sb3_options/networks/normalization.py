@@ -226,6 +226,20 @@ class SubtractBackground(Standardize):
         return (values.amax((2, 3), keepdim=True) > 0).float()
 
 
+class Center(nn.Module):
+    """What another step gives, less its running mean. Most of a grid's codes seldom change, and would swamp the rest."""
+
+    def __init__(self, step: nn.Module, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.step, self.center = step, RunningMean(shape)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.step(values) - self.center.mean
+
+    def update(self, sample: Tensor, weight: int = 1) -> None:
+        self.center.update(self.step(sample).mean(0), weight)
+
+
 def _with_feature_axis(values: Tensor) -> Tensor:
     return values.unsqueeze(1) if values.dim() == 1 else values
 
@@ -264,6 +278,12 @@ class Preprocessor(nn.Module):
             if type(step) is Standardize:
                 self.steps[index] = StandardizeSpikes(step.inverse_std.shape)
 
+    def subtract_means(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        """Centre these parts, whose shapes are those that they have as floats. Call it before any update."""
+        for key, shape in shapes.items():
+            index = self.keys.index(key)
+            self.steps[index] = Center(self.steps[index], shape)
+
     def forward(self, observations: TensorObservation) -> TensorObservation:
         if isinstance(observations, Tensor):
             return _with_feature_axis(next(iter(self.steps))(observations))
@@ -271,10 +291,11 @@ class Preprocessor(nn.Module):
         return {key: _with_feature_axis(step(observations[key])) for key, step in pairs if key in observations}
 
     def standardizers(self) -> dict[str, Standardize]:
-        """The steps that have statistics, by their part of the observation."""
+        """The steps that divide by a deviation, by their part of the observation."""
         return {key: step for key, step in zip(self.keys, self.steps, strict=True) if isinstance(step, Standardize)}
 
     def update(self, observations: TensorObservation, weight: int = 1) -> None:
         """Update the statistics from distinct steps, which count ``weight`` times."""
-        for key, step in self.standardizers().items():
-            step.update(parts(observations)[key], weight)
+        for key, step in zip(self.keys, self.steps, strict=True):
+            if isinstance(step, Standardize | Center):
+                step.update(parts(observations)[key], weight)

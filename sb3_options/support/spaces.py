@@ -17,6 +17,8 @@ Observation = np.ndarray | dict[str, np.ndarray]
 TensorObservation = th.Tensor | dict[str, th.Tensor]
 
 _SIMPLE_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+#: The most numbers in a part of an observation that does not count as wide.
+NARROW = 64
 _ONLY_PART = "observation"
 #: Larger bounds of an action stand for "no bound": float32 could not tell ordinary actions apart between them.
 _LARGEST_ACTION = 1e30
@@ -82,6 +84,15 @@ class ObservationLayout:
         """The number of entries in each ``Box`` part that has too few axes for an image."""
         boxes = {key: part.shape for key, part in self.parts.items() if isinstance(part, spaces.Box)}
         return {key: math.prod(shape) for key, shape in boxes.items() if len(shape) < 3}
+
+    @property
+    def grid_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape, after any one-hot encoding, of each wide part that is not a vector, an image or a single ``Discrete``."""
+        return {
+            key: (spaces.flatdim(part),) if isinstance(part, spaces.MultiDiscrete) else self.shapes[key]
+            for key, part in self.parts.items()
+            if self.shapes[key] and spaces.flatdim(part) > NARROW and key not in {*self.vector_sizes, *self._images}
+        }
 
     def batch(self, observation: Any) -> tuple[dict[str, np.ndarray], bool]:
         """Return the observation's parts, each with a batch axis, and whether they had one already.

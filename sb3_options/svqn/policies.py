@@ -40,7 +40,7 @@ class MlpPolicy(RecurrentPolicy):
         self.latent_dim = checks.width("latent_dim", latent_dim)
         self.q_input = checks.choice("both", "latent")("q_input", q_input)
         self.predictor_size = checks.width("predictor_size", predictor_size)
-        for name in ("use_changes", "echo") if self.q_input == "latent" else ():
+        for name in ("use_changes", "echo", "center_grids") if self.q_input == "latent" else ():
             if kwargs.get(name) is True:
                 raise ValueError(f"{name}=True shows the critics more than q_input='latent' allows. Change one of them.")
             kwargs[name] = False if kwargs.get(name, "auto") == "auto" else kwargs[name]

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_options.common.policy import State, StatefulPolicy
@@ -13,6 +14,7 @@ from sb3_options.networks.beliefs import Belief
 from sb3_options.networks.changes import Changes
 from sb3_options.networks.controllers import ActorCritic, QController, SoftController
 from sb3_options.networks.echo import Echo, echoed_keys
+from sb3_options.networks.patches import CombinedPatchExtractor
 from sb3_options.support import checks
 
 
@@ -33,6 +35,9 @@ class RecurrentPolicy(StatefulPolicy):
         there is a memory, for the parts of the observation that have up to 64 numbers.
     :param use_changes: Give the core each vector's change since the step before, and let the actor and the critics see
         the observation and that change beside the core's output. ``"auto"`` does so where there are vectors and a memory.
+    :param center_grids: Subtract the running mean from grids, and let the actor and the critics see them beside the core's
+        output. A grid is a ``MultiDiscrete``, a ``MultiBinary``, or a ``Box`` of three or more axes that is no image, with
+        over 64 numbers. ``"auto"`` does so where observations are normalised, unless the features extractor is your own.
     :param kwargs: See :class:`~sb3_options.common.policy.StatefulPolicy`. The algorithm passes ``ent_coef`` itself.
     """
 
@@ -52,6 +57,7 @@ class RecurrentPolicy(StatefulPolicy):
         critic_type: str = "auto",
         echo: bool | str = "auto",
         use_changes: bool | str = "auto",
+        center_grids: bool | str = "auto",
         **kwargs: Any,
     ) -> None:
         self.critic_type = categorical.choose_critic(critic_type, action_space, kwargs.get("layer_norm", True))
@@ -61,6 +67,7 @@ class RecurrentPolicy(StatefulPolicy):
         self.ent_coef = ent_coef
         self.echo = checks.auto_or(checks.flag)("echo", echo)
         self.use_changes = checks.auto_or(checks.flag)("use_changes", use_changes)
+        self.center_grids = checks.auto_or(checks.flag)("center_grids", center_grids)
         for name in ("echo", "use_changes"):
             if getattr(self, name) is True and self.rnn_type is None:
                 raise ValueError(f"{name}=True remembers observations, but rnn_type=None means no memory. Change one of them.")
@@ -80,14 +87,25 @@ class RecurrentPolicy(StatefulPolicy):
             self.use_changes = bool(self.rnn_type and self.acting_layout.vector_sizes)
         if self.echo == "auto":
             self.echo = bool(self.rnn_type and echoed_keys(self.acting_layout))
+        self._center_grids()
         self.belief = self._make_belief()
         layers = self._layers()._replace(categorical=self.critic_type == "categorical")
         controller_class = QController if self._acts_on_values else ActorCritic
         self.controller = controller_class(self.belief.size, self.head, layers, self.ent_coef)
 
+    def _center_grids(self) -> None:
+        grids = self.acting_layout.grid_shapes
+        if self.center_grids == "auto":
+            flattens = self.features_extractor_class in (FlattenExtractor, CombinedExtractor, CombinedPatchExtractor)
+            self.center_grids = bool(grids) and flattens and self.normalize_observations
+        if self.center_grids:
+            if not grids:
+                raise ValueError(f"center_grids=True needs a grid, and {self.acting_layout.space} has none. Leave it out.")
+            self.encoder.preprocessor.subtract_means(grids)
+
     def _shows_features(self) -> bool:
-        """An image encoder learns sooner if the values' gradient need not pass through the core."""
-        return self.reads_patches
+        """Images and grids are learnt sooner if the values' gradient need not pass through the core."""
+        return self.reads_patches or self.center_grids is True
 
     def _make_belief(self, belief_class: type[Belief] = Belief) -> Any:
         changes = Changes(self.acting_layout) if self.use_changes else None

@@ -30,7 +30,7 @@ def added_policy_arguments(policy_class: type, version: int, weights: dict[str, 
     if any(".cnn." in name for name in names):
         added["image_encoder"] = "nature"
     if "sb3_options.svqn.recurrent_policy" in modules:
-        added |= {"echo": False, "use_novelty": False}
+        added |= {"echo": False, "use_novelty": False, "center_grids": False}
         if len(weights.get("controller.critic.output.bias", weights.get("critic.output.bias", ()))) == 2:
             added["n_critics"] = 2
         if not any(".changes." in name for name in names):

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from helpers import ACTIONS, OBSERVATIONS, Masked, Sampled, randomize, small, with_skills
+from helpers import ACTIONS, GRID, OBSERVATIONS, Masked, Sampled, randomize, small, with_skills
 from onnx_helpers import compare
 from sb3_options import DSQN, SVQN, VMOC
 from sb3_options.analysis import export_onnx
@@ -23,6 +23,7 @@ FACTORED = spaces.MultiDiscrete([3, 4], start=[-1, 2])
     [
         (VMOC, {}, lambda: make_vec_env("Pendulum-v1", 3), 210),
         (VMOC, {}, lambda: make_vec_env(Masked, 1), 30),
+        (SVQN, {}, lambda: make_vec_env(lambda: Sampled(GRID), 2), 20),
         (SVQN, {"rnn_type": "gru"}, lambda: VecNormalize(make_vec_env("Pendulum-v1", 1)), 210),
         (
             SVQN,
