@@ -49,6 +49,7 @@ FACTORED = spaces.MultiDiscrete([3, 4], start=[-1, 2])
     ids=[
         "vmoc",
         "vmoc with masks",
+        "a grid",
         "gru with VecNormalize",
         "lstm with changes on a dict",
         "memory, privileged keys and several choices",
