@@ -128,10 +128,12 @@ def ablation_table(algo: str) -> Table:
 
 def pixels_table() -> Table:
     """The curves are a report's."""
-    yield "Task", "Agent", "Seed", "Steps", "The last three evaluations", "Minutes"
-    for (env, name, seed), curve in pd.read_csv(results_file.FOLDER / "pixels.csv").groupby(["env", "name", "seed"]):
-        returns = "; ".join(f"{value:.1f}" for value in curve["return"][-3:])
-        yield env, f"`{name}`", str(seed), f"{curve['steps'].max():,}", returns, f"{curve['seconds'].max() / 60:.0f}"
+    yield "Task", "Agent", "Steps", "Result", "Minutes"
+    for (env, name), curves in pd.read_csv(results_file.FOLDER / "pixels.csv").groupby(["env", "name"]):
+        seeds = [curve for _, curve in curves.groupby("seed")]
+        returns = "; ".join(f"{curve['return'][-3:].mean():.1f}" for curve in seeds)
+        minutes = "; ".join(f"{curve['seconds'].max() / 60:.0f}" for curve in seeds)
+        yield env, f"`{name}`", f"{curves['steps'].max():,}", returns, minutes
 
 
 def final_policies_table() -> Table:
