@@ -73,13 +73,18 @@ def one_option_table() -> Table:
         yield label, *(_figures(_latest_runs(name, variant)) for name in names)
 
 
+def _by_task(heading: str, groups: dict[str, list[suite.Record]]) -> Table:
+    """A line for each group of runs, and a column for each row of the suite that any was run on."""
+    names = [name for name in suite.ROWS if any(run["row"] == name for runs in groups.values() for run in runs)]
+    yield heading, *names
+    for label, runs in groups.items():
+        yield label, *(_figures(run for run in runs if run["row"] == name) for name in names)
+
+
 def comparison_table() -> Table:
     records = sorted(_records("paper"), key=lambda run: run["seed"])
-    names = [name for name in suite.ROWS if any(run["row"] == name for run in records)]
-    yield "Agent", *names
-    for start, label in COMPARED.items():
-        runs = [run for run in records if run["variant"].startswith(start)]
-        yield label, *(_figures(run for run in runs if run["row"] == name) for name in names)
+    groups = {label: [run for run in records if run["variant"].startswith(start)] for start, label in COMPARED.items()}
+    return _by_task("Agent", groups)
 
 
 def upright_table() -> Table:
@@ -116,14 +121,12 @@ def time_to_score_table() -> Table:
 
 
 def ablation_table(algo: str) -> Table:
-    """A column for each row of the suite that the algorithm's ablations were run on."""
-    records = [run for run in _records("ablations") if suite.ROWS[run["row"]].algo == algo]
-    names = [name for name in suite.ROWS if any(run["row"] == name for run in records)]
-    yield "Variant", *names
-    for variant in dict.fromkeys(run["variant"] for run in records):
-        cells = (_figures(run for run in records if (run["row"], run["variant"]) == (name, variant)) for name in names)
-        arguments = shlex.split(variant)[1:]
-        yield f"`{' '.join(arguments)}`" if arguments else "The defaults", *cells
+    groups: dict[str, list[suite.Record]] = {}
+    for run in _records("ablations"):
+        if suite.ROWS[run["row"]].algo == algo:
+            arguments = shlex.split(run["variant"])[1:]
+            groups.setdefault(f"`{' '.join(arguments)}`" if arguments else "The defaults", []).append(run)
+    return _by_task("Variant", groups)
 
 
 def pixels_table() -> Table:
