@@ -46,6 +46,8 @@ def test_an_interrupted_job_requeues_and_resumes(tmp_path, monkeypatch, capsys):
         # Leaving the command and coming back submits nothing twice.
         process.send_signal(signal.SIGINT)
         assert "The jobs go on" in process.communicate()[1]
+        # This skips Slurm's two minutes before a restart. A job begun in the second of its requeueing would be killed.
+        time.sleep(1)
         for job in jobs:
             run("scontrol", "update", f"jobid={job}", "starttime=now")
         command(sweep)
