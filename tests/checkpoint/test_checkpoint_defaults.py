@@ -11,7 +11,7 @@ from stable_baselines3.common.env_util import make_vec_env
 import sb3_options
 from fixtures import write
 from fixtures.layouts import LAYOUTS
-from helpers import BOX, VERSION_1, At, Counter, crashed, small, weights
+from helpers import ACTIONS, BOX, VERSION_1, At, Counter, crashed, small, weights
 from sb3_options import DRQN, VMOC, ResumableCheckpoint
 from sb3_options.checkpoint import store
 from sb3_options.checkpoint.fingerprint import fingerprint
@@ -88,6 +88,16 @@ def test_a_value_that_the_user_chose_then_or_now_is_never_replaced(upgrade, tmp_
         vmoc().learn(3, ResumableCheckpoint(tmp_path))
     with pytest.raises(ValueError, match=r"another run: tau was [\d.]+ and is 0\.5\. Go"):
         vmoc(gamma=0.5, tau=0.5).learn(3, ResumableCheckpoint(tmp_path))
+
+
+def test_a_run_keeps_its_fixed_warm_up_once_that_is_automatic(change_defaults, tmp_path):
+    def learn(total):
+        return VMOC("MlpPolicy", Counter(action_space=ACTIONS["box"])).learn(total, ResumableCheckpoint(tmp_path))
+
+    change_defaults(VMOC, learning_starts=1000)
+    learn(4)
+    change_defaults(VMOC, learning_starts="auto")
+    assert learn(8).learning_starts == learn(12).learning_starts == 1000
 
 
 def test_a_baseline_s_own_default_and_a_frozen_layer_are_kept(monkeypatch, tmp_path):
