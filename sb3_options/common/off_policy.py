@@ -42,12 +42,14 @@ from sb3_options.replay.views import DistinctSteps
 from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile
 from sb3_options.support.masks import read_masks
-from sb3_options.support.spaces import ObservationLayout, TensorObservation, choice_sizes
+from sb3_options.support.spaces import ObservationLayout, TensorObservation, action_size, choice_sizes
 
 #: The settings that decide what a replay buffer stores, rather than how it is read.
 _STORAGE_SETTINGS = ("buffer_size", "replay_buffer_class", "replay_buffer_kwargs", "store_states")
 #: With ``buffer_size="auto"``, the stored images take at most this much memory, even if they do not compress.
 _IMAGE_BYTES = 2 << 30
+#: The fewest and the most steps with ``learning_starts="auto"``.
+_SHORT_WARM_UP, _LONG_WARM_UP = 1000, 5000
 
 SelfAlgorithm = TypeVar("SelfAlgorithm", bound="ReplayAlgorithm")
 
@@ -68,6 +70,8 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
     _size_last_seen = 0
     #: Whether a call of ``learn`` is under way.
     _is_learning = False
+    #: Whether ``learning_starts`` was left to us. A loaded model keeps the number that it had.
+    _chooses_warm_up = False
     _progress: Progress
     _episodes: OpenEpisodes
     #: How much of the next step's error a Q-network's target takes in where its policy agrees.
@@ -91,10 +95,16 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
 
     def _configure(self, arguments: dict[str, Any], **for_sb3: Any) -> None:
         super()._configure(arguments, support_multi_env=True, sde_support=False, **for_sb3)
+        self._chooses_warm_up = arguments["_init_setup_model"] and arguments["learning_starts"] == "auto"
 
     def automatic_settings(self) -> dict[str, Any]:
         size = ObservationLayout(self.observation_space).image_bytes
-        return {"buffer_size": min(1_000_000, _IMAGE_BYTES // max(size, 1))}
+        # A young policy throws a body over at once. With too few random steps to go by, it never learns to stay up.
+        joints = action_size(self.action_space) if isinstance(self.action_space, spaces.Box) else 1
+        return {
+            "buffer_size": min(1_000_000, _IMAGE_BYTES // max(size, 1)),
+            "learning_starts": min(_SHORT_WARM_UP * max(joints - 1, 1), _LONG_WARM_UP),
+        }
 
     def _check_settings(self) -> None:
         settings.check_action_noise(self.action_noise, self.action_space)
@@ -170,6 +180,8 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             setattr(self.replay_buffer, name, self._buffer_arguments()[name])
         if name in ("n_steps", "gamma"):
             self.replay_buffer.multi_step_share, self._size_last_seen = 1.0, 0
+        if name == "learning_starts":
+            self._chooses_warm_up = False
         if name == "action_noise":
             self._vectorize_noise()
         if name in self.policy.controller.coefficients() and value != before:
@@ -207,7 +219,8 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         return self
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_objectives", "_size_last_seen", "_is_learning", "_episodes"]
+        own = ("_objectives", "_size_last_seen", "_is_learning", "_chooses_warm_up", "_episodes")
+        return [*super()._excluded_save_params(), *own]
 
     def training_state(self) -> dict[str, Any]:
         return super().training_state() | {"progress": asdict(self._progress)}
@@ -296,8 +309,14 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             prepared = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         finally:
             self.optimize_memory_usage = optimize_memory_usage
+        if self._chooses_warm_up and self.num_timesteps == 0 and self._has_head_start():
+            self.learning_starts = _SHORT_WARM_UP
         self.reserve_buffer(total_timesteps)
         return prepared
+
+    def _has_head_start(self) -> bool:
+        """Whether there is more to begin with than random actions, such as demonstrations or an earlier call's steps."""
+        return self.replay_buffer.size() > 0
 
     def reserve_buffer(self, steps: int) -> None:
         """Allocate the replay buffer, or raise if so many more steps cannot fit in memory."""

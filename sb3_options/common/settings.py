@@ -140,7 +140,7 @@ Switch = Annotated[bool, checks.flag, INCIDENTAL]
 
 LearningRate = Annotated[float | Schedule, learning_rate]
 DecayingRate = Annotated[float | Schedule | str, checks.auto_or(learning_rate)]
-Steps = Annotated[int, checks.whole(0)]
+WarmUp = Annotated[int | str, checks.auto_or(checks.whole(0))]
 BatchSize = Annotated[int, checks.whole(1, 1_000_000)]
 Tau = Annotated[float | str, checks.auto_or(checks.number(0, 1, above=True))]
 Gamma = Annotated[Fraction, FOR_BUFFER]

@@ -23,7 +23,8 @@ class SVQN(RecurrentAlgorithm):
         ``"auto"`` falls from 1e-3: for an actor as in VMOC, and for a Q-network as 1 / (1 + updates / 2,000), to 5e-4.
         Without images, that floor sinks toward 1e-4 while the return stalls.
     :param buffer_size: The size of the replay buffer, in transitions. ``"auto"`` is a million, or 2 GB of images.
-    :param learning_starts: How many steps of random actions come before learning.
+    :param learning_starts: How many steps of random actions come before learning. ``"auto"`` is 1,000 for each number of a
+        ``Box`` action after the first, from 1,000 to 5,000. It is 1,000 for discrete actions, or if steps are stored already.
     :param batch_size: The number of windows in a gradient step, each of ``sequence_length`` transitions. ``"auto"`` is 16,
         or 8 with images.
     :param tau: How far the target critics move in an update, from 0 to 1. ``"auto"`` is 0.1, or 0.02 with images.

@@ -82,7 +82,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         env: GymEnv | str,
         learning_rate: settings.DecayingRate = "auto",
         buffer_size: settings.BufferSize = "auto",
-        learning_starts: settings.Steps = 1000,
+        learning_starts: settings.WarmUp = "auto",
         batch_size: settings.ReplayBatchSize = "auto",
         tau: settings.Tau = "auto",
         gamma: settings.Gamma = 0.99,

@@ -28,7 +28,7 @@ from sb3_options.support import checks
 from sb3_options.support.files import PathOrFile
 from sb3_options.support.nesting import map_leaves
 from sb3_options.support.normalizers import Statistics
-from sb3_options.support.spaces import ObservationLayout, action_size
+from sb3_options.support.spaces import ObservationLayout
 from sb3_options.svqn import predictor
 from sb3_options.svqn.prediction import Prediction
 from sb3_options.vmoc import reuse
@@ -46,8 +46,6 @@ from sb3_options.vmoc.statistics import track_options
 _DURATION = 8.0
 #: The steps in a window with ``sequence_length="auto"``.
 _WINDOW = 16
-#: The fewest and the most steps with ``learning_starts="auto"``.
-_SHORT_WARM_UP, _LONG_WARM_UP = 1000, 5000
 _OPTION_FIELDS = ("options", "previous_options", "last_options")
 #: The arguments of the policy that decide which layers its options have.
 _LAYERS = ("critic_type", "option_type", "task_options")
@@ -75,8 +73,7 @@ class VMOC(ReplayAlgorithm):
         ``"auto"`` falls from 1e-3 to 3e-4 over the first 100,000 updates.
     :param buffer_size: The size of the replay buffer, in transitions. ``"auto"`` is a million, or 2 GB of images.
     :param learning_starts: How many steps of random actions come before learning. Skills that were loaded or learnt
-        beforehand take their place. ``"auto"`` is 1,000 for each number of a ``Box`` action after the first, from 1,000
-        to 5,000. It is 1,000 for discrete actions, and where ``learn`` starts with ready options or stored steps.
+        beforehand take their place. ``"auto"`` is as in SVQN, but 1,000 with such skills or with fixed options.
     :param batch_size: The number of transitions in a gradient step. ``"auto"`` is 128, or 64 with images.
     :param tau: How far the target networks move in an update, from 0 to 1. ``"auto"`` is 0.01 for ``Box`` actions, or 0.05.
     :param gamma: The discount factor.
@@ -154,8 +151,6 @@ class VMOC(ReplayAlgorithm):
     _skill_training: SkillTraining | None
     #: True within :meth:`learn_options`.
     _ignores_rewards = False
-    #: Whether ``learning_starts`` was left to us. A loaded model keeps the number that it had.
-    _chooses_warm_up = False
 
     def __init__(
         self,
@@ -163,7 +158,7 @@ class VMOC(ReplayAlgorithm):
         env: GymEnv | str,
         learning_rate: settings.DecayingRate = "auto",
         buffer_size: settings.BufferSize = "auto",
-        learning_starts: Annotated[int | str, checks.auto_or(checks.whole(0))] = "auto",
+        learning_starts: settings.WarmUp = "auto",
         batch_size: settings.ReplayBatchSize = "auto",
         tau: settings.Tau = "auto",
         gamma: settings.Gamma = 0.99,
@@ -207,20 +202,16 @@ class VMOC(ReplayAlgorithm):
         _init_setup_model: bool = True,
     ) -> None:
         self._configure(locals())
-        self._chooses_warm_up = _init_setup_model and learning_starts == "auto"
 
     def automatic_settings(self) -> dict[str, Any]:
         # A discrete task's reward is often many steps away, and a quick target brings the news back sooner.
-        for_actions = {"tau": 0.05, "learning_starts": _SHORT_WARM_UP}
-        if isinstance(self.action_space, spaces.Box):
-            # A young policy throws a body over at once. With too few random steps to go by, it never learns to stay up.
-            steps = _SHORT_WARM_UP * max(action_size(self.action_space) - 1, 1)
-            for_actions = {"tau": 0.01, "learning_starts": min(steps, _LONG_WARM_UP)}
+        tau = 0.01 if isinstance(self.action_space, spaces.Box) else 0.05
         # An image is dear, so each is replayed eight times, as in DQN.
         for_images = {"batch_size": 64, "train_freq": max(8 // self.n_envs, 1)}
         has_images = ObservationLayout(self.observation_space).has_images
-        for_observations = for_images if has_images else {"batch_size": 128, "train_freq": 1}
-        return super().automatic_settings() | for_actions | for_observations
+        return (
+            super().automatic_settings() | {"tau": tau} | (for_images if has_images else {"batch_size": 128, "train_freq": 1})
+        )
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -279,15 +270,13 @@ class VMOC(ReplayAlgorithm):
     def _apply_setting(self, name: str, before: Any) -> None:
         if name == "freeze_options":
             self.policy.freeze_options(self.freeze_options)
-        if name == "learning_starts":
-            self._chooses_warm_up = False
         if name == "target_duration":
             # A measured rate that is far from the new target would only push the switch cost further than it must go.
             self._switch_rate = self._target_switch_rate()
         super()._apply_setting(name, before)
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_skill_training", "_ignores_rewards", "_chooses_warm_up"]
+        return [*super()._excluded_save_params(), "_skill_training", "_ignores_rewards"]
 
     def _target_switch_rate(self) -> float:
         return 1 / (_DURATION if isinstance(self.target_duration, str) else self.target_duration)
@@ -340,11 +329,10 @@ class VMOC(ReplayAlgorithm):
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         if self._frozen_options() and not (self._n_updates or self._plan.was_loaded):
             warnings.warn("freeze_options keeps options that have learnt nothing. Call load_options first.", stacklevel=4)
-        prepared = super()._setup_learn(*args, **kwargs)
-        has_head_start = self._plan.has_ready_options or self._plan.was_loaded or self.replay_buffer.size() > 0
-        if self._chooses_warm_up and self.num_timesteps == 0 and has_head_start:
-            self.learning_starts = _SHORT_WARM_UP
-        return prepared
+        return super()._setup_learn(*args, **kwargs)
+
+    def _has_head_start(self) -> bool:
+        return super()._has_head_start() or self._plan.has_ready_options or self._plan.was_loaded
 
     def _open_episodes(self) -> OpenEpisodes:
         if self.policy.chooser is None:

@@ -1,18 +1,19 @@
-"""VMOC's default warm-up is longer for a larger action, unless the agent has something to start from."""
+"""The default warm-up is longer for a larger action, unless the agent has something to start from."""
 
 import pytest
 from gymnasium import spaces
 
-from helpers import Counter, small
+from helpers import BOTH, Counter, small
 from sb3_options import VMOC
 
 SIX = spaces.Box(-1, 1, (6,))
 
 
-def agent(action_space=SIX, **given):
-    return small(VMOC, Counter(50, action_space=action_space), **{"learning_starts": "auto", "buffer_size": 6000} | given)
+def agent(algorithm=VMOC, **given):
+    return small(algorithm, Counter(50, action_space=SIX), **{"learning_starts": "auto", "buffer_size": 6000} | given)
 
 
+@pytest.mark.parametrize("algorithm", BOTH)
 @pytest.mark.parametrize(
     ("space", "steps"),
     [
@@ -20,17 +21,19 @@ def agent(action_space=SIX, **given):
         *((spaces.Box(-1, 1, (size,)), steps) for size, steps in {1: 1000, 2: 1000, 3: 2000, 6: 5000, 17: 5000}.items()),
     ],
 )
-def test_it_grows_with_the_action(space, steps):
-    assert VMOC("MlpPolicy", Counter(action_space=space)).learning_starts == steps
+def test_it_grows_with_the_action(algorithm, space, steps):
+    assert algorithm("MlpPolicy", Counter(action_space=space)).learning_starts == steps
 
 
-def test_it_goes_on_over_calls_that_count_on():
-    model = agent().learn(1100).learn(1100, reset_num_timesteps=False)
+@pytest.mark.parametrize("algorithm", BOTH)
+def test_it_goes_on_over_calls_that_count_on(algorithm):
+    model = agent(algorithm).learn(1100).learn(1100, reset_num_timesteps=False)
     assert (model.learning_starts, model._n_updates) == (5000, 0)
 
 
-def test_a_loop_of_short_calls_learns():
-    assert agent().learn(1008).learn(1008)._n_updates == 2
+@pytest.mark.parametrize("algorithm", BOTH)
+def test_a_loop_of_short_calls_learns(algorithm):
+    assert agent(algorithm).learn(1008).learn(1008)._n_updates == 2
 
 
 def test_loaded_options_shorten_it():
