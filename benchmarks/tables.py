@@ -89,9 +89,9 @@ def comparison_table() -> Table:
 
 def upright_table() -> Table:
     runs = sorted(_records("upright"), key=lambda run: run["seed"])
-    yield "Seed", *(str(run["seed"]) for run in runs)
-    yield "Upright", *(f"{run['upright']:.0%}" for run in runs)
-    yield "Return", *(f"{run['return']:,}" for run in runs)
+    yield "Measure", f"Seeds {runs[0]['seed']} to {runs[-1]['seed']}"
+    yield "Upright", "; ".join(f"{run['upright']:.0%}" for run in runs)
+    yield "Return", "; ".join(f"{run['return']:,}" for run in runs)
 
 
 def _races(name: str) -> list[dict[str, suite.Record]]:
