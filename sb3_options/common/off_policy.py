@@ -309,14 +309,15 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             prepared = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         finally:
             self.optimize_memory_usage = optimize_memory_usage
-        if self._chooses_warm_up and self.num_timesteps == 0 and self._has_head_start():
-            self.learning_starts = _SHORT_WARM_UP
+        if self._chooses_warm_up:
+            # A checkpoint has to see the same setting whether or not an earlier call has shortened it.
+            vars(self)["learning_starts"] = self.automatic_settings()["learning_starts"]
         self.reserve_buffer(total_timesteps)
         return prepared
 
     def _has_head_start(self) -> bool:
         """Whether there is more to begin with than random actions, such as demonstrations or an earlier call's steps."""
-        return self.replay_buffer.size() > 0
+        return self.replay_buffer.size() * self.n_envs > self.num_timesteps
 
     def reserve_buffer(self, steps: int) -> None:
         """Allocate the replay buffer, or raise if so many more steps cannot fit in memory."""
@@ -430,6 +431,9 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             self._update_info_buffer(infos, dones)
             self._store_transition(self.replay_buffer, *step, dones, infos)  # type: ignore[call-arg]
             self._episode_num += int(dones.sum())
+        # A callback can bring demonstrations or options after ``learn`` has begun, as in the zoo.
+        if self._chooses_warm_up and self._has_head_start():
+            vars(self)["learning_starts"] = _SHORT_WARM_UP
         return rollout
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
