@@ -68,9 +68,9 @@ def suite_table(algo: str) -> Table:
 
 def one_option_table() -> Table:
     names = [name for name in suite.ROWS if _latest_runs(name, ONE_OPTION)]
-    yield "Variant", *names
-    for label, variant in {"The defaults": "", "`n_options:1`": ONE_OPTION}.items():
-        yield label, *(_figures(_latest_runs(name, variant)) for name in names)
+    variants = {"The defaults": "", "`n_options:1`": ONE_OPTION}
+    groups = {label: [run for name in names for run in _latest_runs(name, variant)] for label, variant in variants.items()}
+    return _by_task("Variant", groups)
 
 
 def _by_task(heading: str, groups: dict[str, list[suite.Record]]) -> Table:

@@ -2,9 +2,8 @@
 
 import pytest
 from gymnasium import spaces
-from stable_baselines3.common.callbacks import BaseCallback
 
-from helpers import BOTH, Counter, small
+from helpers import BOTH, At, Counter, small
 from sb3_options import VMOC, ResumableCheckpoint
 
 SIX = spaces.Box(-1, 1, (6,))
@@ -41,29 +40,15 @@ def test_loaded_options_shorten_it():
     assert agent().load_options(agent()).learn(1008)._n_updates == 2
 
 
-class Bring(BaseCallback):
-    """Gives the model something to start from once ``learn`` has begun, which is how the zoo does it."""
-
-    def __init__(self, give):
-        super().__init__()
-        self.give = give
-
-    def _on_rollout_start(self):
-        if self.model.num_timesteps == 0:
-            self.give(self.model)
-
-    def _on_step(self):
-        return True
-
-
 @pytest.mark.parametrize(
     "give",
     [lambda model: model.load_options(agent()), lambda model: model.add_demonstrations(agent().learn(52).replay_buffer)],
     ids=["options", "demonstrations"],
 )
 def test_what_a_callback_brings_shortens_it_also_after_resuming(give, tmp_path):
+    # This is how the zoo brings them: once learn has begun.
     for total, updates in ((1008, 2), (1016, 4)):
-        assert agent().learn(total, [ResumableCheckpoint(tmp_path), Bring(give)])._n_updates == updates
+        assert agent().learn(total, [ResumableCheckpoint(tmp_path), At(0, give)])._n_updates == updates
 
 
 def test_a_script_of_two_calls_resumes_in_the_second(tmp_path):
