@@ -142,6 +142,7 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         """A buffer that holds nothing is made anew too."""
         if self.replay_buffer.size() == 0:
             vars(self)["replay_buffer"] = None
+        self._chooses_warm_up &= "learning_starts" not in changes
         super().rebuild(changes, layout)
 
     def _setup_lr_schedule(self) -> None:

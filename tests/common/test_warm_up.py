@@ -3,8 +3,9 @@
 import pytest
 from gymnasium import spaces
 
-from helpers import BOTH, At, Counter, small
+from helpers import BOTH, At, Counter, crashed, small
 from sb3_options import VMOC, ResumableCheckpoint
+from sb3_options.common import off_policy
 
 SIX = spaces.Box(-1, 1, (6,))
 
@@ -64,3 +65,11 @@ def test_a_number_that_the_user_gave_is_kept(tmp_path):
     loaded = VMOC.load(tmp_path / "model", Counter(action_space=SIX), learning_starts=2000)
     models = [model.load_options(agent()).learn(4) for model in (given, assigned, loaded)]
     assert [model.learning_starts for model in models] == [5000, 3000, 2000]
+
+
+def test_a_run_that_began_with_another_default_keeps_it_in_later_calls(tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(off_policy, "_LONG_WARM_UP", 1000)
+        crashed(agent(), tmp_path, 1004, total=1008, save_freq=1004)
+    model = agent().learn(1008, ResumableCheckpoint(tmp_path))
+    assert model.learn(8, reset_num_timesteps=False)._n_updates == 4
