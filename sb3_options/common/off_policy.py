@@ -31,6 +31,7 @@ from sb3_options.learner.episodes import OpenEpisodes
 from sb3_options.learner.exploration import Exploration, Explorer
 from sb3_options.learner.objective import Objective, Transitions
 from sb3_options.learner.progress import Behavior, Progress
+from sb3_options.learner.q_learning import Traces
 from sb3_options.replay import hindsight
 from sb3_options.replay.demonstrations import read_episodes
 from sb3_options.replay.files import load_buffer, save_buffer
@@ -74,8 +75,8 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
     _chooses_warm_up = False
     _progress: Progress
     _episodes: OpenEpisodes
-    #: How much of the next step's error a Q-network's target takes in where its policy agrees.
-    _trace_decay = 0.0
+    #: Those of a Q-network's targets. They need windows of steps.
+    _traces: Traces | None = None
 
     @abstractmethod
     def _make_objectives(self) -> list[Objective]:
@@ -504,5 +505,5 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         policy, objectives = self.policy, self._objectives
         if with_explorer and policy.explorer is not None:
             scale = policy.controller.reward_scale()  # type: ignore[operator]
-            objectives = [*objectives, Exploration(policy.explorer, self._trace_decay, scale)]
+            objectives = [*objectives, Exploration(policy.explorer, self._traces, scale)]
         return learn_from(self._perceive(samples), policy.controller, objectives, with_delayed)

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from sb3_options.learner.objective import Loss, Objective, Transitions, total
-from sb3_options.learner.q_learning import SoftQLearning
+from sb3_options.learner.q_learning import SoftQLearning, Traces
 from sb3_options.learner.sac import PolicyEvaluation, PolicyImprovement
 from sb3_options.networks.controllers import QController
 
@@ -34,11 +34,11 @@ def automatic_rate(controller: Any, n_updates: int, has_images: bool, stall: flo
 
 
 def control_objectives(
-    controller: Any, target_entropy: float | str, weigh: Callable[[Tensor], Tensor] | None = None, trace_decay: float = 0.0
+    controller: Any, target_entropy: float | str, weigh: Callable[[Tensor], Tensor] | None = None, traces: Traces | None = None
 ) -> list[Objective]:
     """Soft Q-learning where a Q-network acts, and SAC where an actor does."""
     if isinstance(controller, QController):
-        return [SoftQLearning(controller, target_entropy, weigh, trace_decay)]
+        return [SoftQLearning(controller, target_entropy, weigh, traces)]
     return [PolicyEvaluation(controller, weigh), PolicyImprovement(controller, target_entropy)]
 
 

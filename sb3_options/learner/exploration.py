@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from sb3_options.learner.assembly import control_objectives, learn_from
 from sb3_options.learner.counts import ActionCounts
 from sb3_options.learner.objective import Loss, Objective, Transitions
+from sb3_options.learner.q_learning import Traces
 from sb3_options.networks.controllers import ActorCritic, Layers, QController
 from sb3_options.networks.heads import ActionHead, DiscreteHead
 from sb3_options.networks.layers import random_mixing
@@ -91,7 +92,7 @@ class Exploration(Objective):
     """
 
     explorer: Explorer
-    trace_decay: float
+    traces: Traces | None
     #: The root mean square of the task's rewards.
     reward_scale: Tensor
 
@@ -108,5 +109,5 @@ class Exploration(Objective):
         features, next_features = batch.actor_features.detach(), batch.next_actor_features
         own = batch._replace(features=features, actor_features=features, next_features=next_features)
         own = own._replace(rewards=rewards, discounts=th.full_like(rewards, _DISCOUNT))
-        objectives = control_objectives(self.explorer.controller, "auto", trace_decay=self.trace_decay)
+        objectives = control_objectives(self.explorer.controller, "auto", traces=self.traces)
         return learn_from(own, self.explorer.controller, objectives, True, "explorer_")

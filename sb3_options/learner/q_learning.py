@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import torch as th
@@ -12,19 +13,31 @@ from sb3_options.losses.values import soft_q_value, td_targets, traced_targets, 
 from sb3_options.networks.controllers import QController
 from sb3_options.support.averages import masked_mean
 
+#: The weight of the next step's error in a target that has traces.
+_TRACE_DECAY = 0.9
+
+
+class Traces(Enum):
+    """How a target takes in the later errors of its window."""
+
+    #: As far as the policy agrees with the actions that were taken.
+    TREE_BACKUP = auto()
+    #: Whatever they were, as in Peng's Q(λ). The values lean toward the replayed behaviour's, but news travels further.
+    UNCUT = auto()
+
 
 @dataclass
 class SoftQLearning(Objective):
     """Double soft Q-learning: the online critics give the policy, and the target critics its value.
 
     :param weigh: Scales the critics' loss against the other losses that train the same encoder.
-    :param trace_decay: Above 0, a target takes in the later errors of its window, whose rows have to be single steps.
+    :param traces: With these, a window's rows have to be single steps.
     """
 
     controller: QController
     target_entropy: float | str
     weigh: Callable[[Tensor], Tensor] | None = None
-    trace_decay: float = 0.0
+    traces: Traces | None = None
 
     def __call__(self, batch: Transitions) -> Loss:
         controller, head, unit = self.controller, self.controller.head, self.controller.value_unit()
@@ -32,11 +45,10 @@ class SoftQLearning(Objective):
         with th.no_grad():
             next_policy = head.softmax(controller.critic(batch.next_features).mean(0), temperature, batch.next_action_masks)
             next_values = controller.critic_target(batch.next_features).amin(0)
-            targets = td_targets(
-                batch.rewards / unit, batch.discounts, self._soft_value(next_policy, next_values, temperature)
-            )
-            if self.trace_decay:
-                targets = self._along_windows(batch, targets, next_policy, next_values)
+            soft_values = self._soft_value(next_policy, next_values, temperature)
+            targets = td_targets(batch.rewards / unit, batch.discounts, soft_values)
+            if self.traces is not None:
+                targets = self._along_windows(batch, targets, next_policy, next_values, soft_values)
         q_values = controller.critic(batch.features)
         loss = twin_loss(head.value_of(q_values, batch.actions), targets, batch.target_mask())
 
@@ -54,10 +66,12 @@ class SoftQLearning(Objective):
             policy, q_values, temperature, policy.target_entropy(self.target_entropy) if is_tuned else policy.largest_entropy()
         )
 
-    def _along_windows(self, batch: Transitions, targets: Tensor, next_policy: Any, next_values: Tensor) -> Tensor:
+    def _along_windows(self, batch: Transitions, targets: Tensor, policy: Any, q_values: Tensor, values: Tensor) -> Tensor:
+        """From one-step targets, and the policy, the actions' values and the soft values at the next states."""
         assert batch.windows is not None
         shape, known = batch.windows.mask.shape, batch.target_mask()
-        next_actions, goes_on = batch.actions.roll(-shape[1], 0), known.roll(-shape[1])  # type: ignore[union-attr]
-        traces = self.trace_decay * batch.discounts * goes_on * next_policy.stored_log_prob(next_actions).exp()
-        of_next_actions = self.controller.head.value_of(next_values, next_actions)
-        return traced_targets(targets.view(shape), of_next_actions.view(shape), traces.view(shape)).flatten()
+        traces = _TRACE_DECAY * batch.discounts * known.roll(-shape[1])  # type: ignore[union-attr]
+        if self.traces is Traces.TREE_BACKUP:
+            actions = batch.actions.roll(-shape[1], 0)
+            traces, values = traces * policy.stored_log_prob(actions).exp(), self.controller.head.value_of(q_values, actions)
+        return traced_targets(targets.view(shape), values.view(shape), traces.view(shape)).flatten()

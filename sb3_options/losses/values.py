@@ -16,9 +16,7 @@ def td_targets(rewards: Tensor, discounts: Tensor, next_values: Tensor) -> Tenso
 def traced_targets(targets: Tensor, next_values: Tensor, traces: Tensor) -> Tensor:
     """One-step targets plus the later steps' errors, each weighted by the traces between: three (time, batch) to a fourth.
 
-    This is Retrace's form (Munos et al., 2016). Once the values are right, later rewards add no error.
-
-    :param next_values: The value of the action that was taken at the next step.
+    :param next_values: What the next step's error is measured from: its action's value as in Retrace, or its state's.
     :param traces: The weight of the next step's error.
     """
     traced = list(targets.unbind())

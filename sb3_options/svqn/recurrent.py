@@ -17,6 +17,7 @@ from sb3_options.common.policy import State
 from sb3_options.learner.assembly import control_objectives
 from sb3_options.learner.objective import Objective, Transitions
 from sb3_options.learner.perception import echo_states, perceive_windows
+from sb3_options.learner.q_learning import Traces
 from sb3_options.networks.controllers import QController
 from sb3_options.replay.samplers import random_envs
 from sb3_options.replay.views import DistinctSteps, SequenceSamples
@@ -29,8 +30,6 @@ from sb3_options.svqn.recurrent_policy import CnnPolicy, MultiInputPolicy, Recur
 
 #: With ``Box`` actions, the critics have this many updates for each of the actor's.
 _POLICY_DELAY = 2
-#: With ``n_steps="auto"``, the weight of the next step's error in a Q-network's target, times its action's probability.
-_TRACE_DECAY = 0.9
 #: The steps that each of ``batch_size`` windows stands for with ``sequence_length="auto"``.
 _USUAL_WINDOW = 16
 #: For each word that ``sequence_length`` takes: the share of the stored steps that a window from their episode's start is
@@ -178,11 +177,14 @@ class RecurrentAlgorithm(ReplayAlgorithm):
     def _make_objectives(self) -> list[Objective]:
         if self.frame_dropout not in (0, "auto") and not droppable_keys(seen := self.policy.acting_layout):
             raise ValueError(f"frame_dropout needs images or Box observations, not {seen.space}. Leave it out.")
-        return control_objectives(self.policy.controller, self.target_entropy, self._weigh_critic_loss, self._trace_decay)
+        return control_objectives(self.policy.controller, self.target_entropy, self._weigh_critic_loss, self._traces)
 
     @property
-    def _trace_decay(self) -> float:  # type: ignore[override]
-        return _TRACE_DECAY if self.n_steps == "auto" else 0.0
+    def _traces(self) -> Traces | None:  # type: ignore[override]
+        if self.n_steps != "auto":
+            return None
+        # Images get few updates, and a policy that is still learning to see would cut nearly every trace.
+        return Traces.UNCUT if self.policy.layout.has_images else Traces.TREE_BACKUP
 
     @property
     def _favours_new_steps(self) -> bool:

@@ -103,6 +103,26 @@ def test_the_default_target_takes_in_later_errors_as_far_as_the_policy_agrees(al
     assert metrics["critic_loss"].item() == approx(th.cat(misses).square().mean().item() / 100, rel=1e-4)
 
 
+@pytest.mark.parametrize("truncate", [False, True])
+def test_with_images_the_default_target_is_the_lambda_return(truncate):
+    env = Sampled(IMAGE)
+    env.length, env.truncate = 3, truncate
+    model = collected(env=env, gamma=0.5, ent_coef=0.7, frame_dropout=0.0)
+    policy, batch = model.policy, window(model, 0)
+    transitions, actions = model._perceive(batch), batch.actions[:, 0, 0]
+    beliefs = th.cat([transitions.features[:1], transitions.next_features[:3]])
+    online, target = (10 * critic(beliefs)[0].detach().double() for critic in (policy.critic, policy.critic_target))
+    probs = (online / 0.7).softmax(-1)
+    values = (probs * (target - 0.7 * (3 * probs).log())).sum(-1)
+    # The returns of one, two and three steps from each time. Of three, they weigh 0.1, 0.09 and 0.81.
+    last = 3 + 0.5 * values[3] * truncate
+    first = 0.1 * (1 + 0.5 * values[1]) + 0.09 * (2 + 0.25 * values[2]) + 0.81 * (2 + 0.25 * last)
+    second = 0.1 * (2 + 0.5 * values[2]) + 0.9 * (2 + 0.5 * last)
+    misses = th.stack([online[time, actions[time]] - wanted for time, wanted in enumerate([first, second, last])])
+    expected = misses.square().mean().item() / 100
+    assert model._objectives[0](transitions).metrics["critic_loss"].item() == approx(expected, rel=1e-4)
+
+
 def test_under_a_tuned_temperature_entropy_counts_from_its_target():
     """All values are 0, so the policy is uniform, and its entropy exceeds the target by 80% of log 3."""
     model = collected(env=Counter(3), n_steps=1, gamma=0.5, ent_coef="auto_2")
