@@ -37,7 +37,7 @@ class SVQN(RecurrentAlgorithm):
     :param replay_buffer_kwargs: Passed to the replay buffer.
     :param optimize_memory_usage: Observations are stored once with either value.
     :param n_steps: The number of rewards summed before bootstrapping. With ``"auto"``, a Q-network takes in the
-        later errors of its window as far as its policy agrees, and an actor's critics have VMOC's rule.
+        later errors of its window: with images all, or else as far as its policy agrees. An actor's critics have VMOC's rule.
     :param ent_coef: The temperature: a number in units of reward, ``"auto"``, or ``"auto_0.1"`` to tune it from 0.1.
     :param target_update_interval: Update the target critics every so many gradient steps.
     :param target_entropy: The entropy that a tuned ``ent_coef`` aims at, in nats. ``"auto"`` is as in VMOC.
@@ -52,7 +52,7 @@ class SVQN(RecurrentAlgorithm):
         weights at 0 there is no model.
     :param frame_dropout: Hide frames from the belief in training, so that it learns to go on without them. Each window
         draws its share of blank frames from 0 to this. Only images are blanked or, if there are none, ``Box`` parts.
-        ``"auto"`` is 0.9 with a memory and images, in windows that miss no frame already, and otherwise 0.
+        ``"auto"`` is 0.9 with a memory and images, in half of the windows that miss no frame, and otherwise 0.
     :param balance_losses: Divide the TD loss by its running mean, and the observations' reconstruction error by their
         variance, so that the two weights mean the same on every task. ``False`` needs a scalar critic.
     :param exploration_fraction: The share of training over which the chance of a random discrete action changes.

@@ -21,21 +21,22 @@ def droppable_keys(layout: ObservationLayout) -> list[str]:
 class FrameDropout:
     """Sets some parts of some frames to 0. Each window draws its share of such frames, from 0 to ``largest_share``.
 
-    :param only_whole: Leave a window alone if one of its frames is blank already.
+    :param sparing: Leave half of the windows alone, and any of which a frame is blank already.
     """
 
     preprocessor: Preprocessor
     keys: list[str]
     largest_share: float
-    only_whole: bool
+    sparing: bool
 
     def __call__(self, windows: SequenceSamples, inputs: TensorObservation) -> tuple[SequenceSamples, TensorObservation]:
         """The windows and their preprocessed rows, as a belief is to see them."""
         frames = parts(windows.observations)[self.keys[0]]
         draws = th.rand(len(frames) + 1, frames.shape[1], device=frames.device)
         shares = self.largest_share * draws[0]
-        if self.only_whole:
-            shares = shares * (frames.flatten(2).amax(2).amin(0) > 0)
+        if self.sparing:
+            # An agent that seldom saw a whole window would value its states as if it were about to go blind.
+            shares = (2 * shares - self.largest_share) * (frames.flatten(2).amax(2).amin(0) > 0)
         kept = draws[1:] >= shares
         blank = map_parts(lambda part: th.zeros_like(part[0, :1]), windows.observations)
         shown = windows._replace(observations=self._hide(windows.observations, kept, blank))
@@ -45,7 +46,8 @@ class FrameDropout:
     def _hide(self, frames: TensorObservation, kept: Tensor, blank: TensorObservation) -> TensorObservation:
         named = parts(frames)
         for key in self.keys:
-            named[key] = th.where(
-                kept.view(*kept.shape, *[1] * (named[key].dim() - kept.dim())), named[key], parts(blank)[key]
-            )
+            part = named[key]
+            weights = kept.view(*kept.shape, *[1] * (part.dim() - kept.dim())).to(part.dtype)
+            # Either is several times as quick as ``where``. Whole numbers are raw, so their blank is 0.
+            named[key] = parts(blank)[key].lerp(part, weights) if part.is_floating_point() else part * weights
         return named if isinstance(frames, dict) else named.popitem()[1]

@@ -241,7 +241,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         if isinstance(share, str):
             share = _FRAME_DROPOUT if policy.rnn_type and policy.acting_layout.has_images else 0.0
         keys = droppable_keys(policy.acting_layout)
-        dropout = FrameDropout(policy.encoder.preprocessor, keys, share, only_whole=self.frame_dropout == "auto")
+        dropout = FrameDropout(policy.encoder.preprocessor, keys, share, sparing=self.frame_dropout == "auto")
         return perceive_windows(policy.encoder, policy.belief, samples, dropout if share else None)
 
     @property

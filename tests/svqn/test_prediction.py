@@ -111,12 +111,12 @@ def test_windows_can_be_whole_episodes_and_grow_with_them(tmp_path):
     assert SVQN.load(tmp_path / "model", Counter()).learn(20).sequence_length == "episode"
 
 
-def dropped(images, only_whole):
+def dropped(images, sparing):
     """What a belief sees of windows of these images, raw and preprocessed, beside the preprocessor."""
     model = small(SVQN, Sampled(spaces.Dict(image=IMAGE, health=BOX))).learn(30)
     preprocessor, health = model.policy.preprocessor, th.ones(*images.shape[:2], *BOX.shape)
     windows = model.replay_buffer.sample(1)._replace(observations={"image": images, "health": health})
-    dropout = FrameDropout(preprocessor, droppable_keys(model.policy.acting_layout), 0.8, only_whole)
+    dropout = FrameDropout(preprocessor, droppable_keys(model.policy.acting_layout), 0.8, sparing)
     shown, inputs = dropout(windows, preprocessor(as_rows(windows.observations)))
     th.testing.assert_close(inputs, preprocessor(as_rows(shown.observations)))
     assert shown.observations["health"].all()
@@ -125,17 +125,18 @@ def dropped(images, only_whole):
 
 def test_dropout_blanks_whole_images_at_each_window_s_own_rate():
     images = th.ones(150, 100, *sorted(IMAGE.shape), dtype=th.uint8)
-    shown = dropped(images, only_whole=False)
+    shown = dropped(images, sparing=False)
     assert th.equal(shown.amin(2), shown.amax(2)) and images.all()
     shares = 1 - shown.amax(2).float().mean(0)
     assert shares.quantile(th.tensor([0.0, 0.5, 1.0])).tolist() == approx([0.0, 0.4, 0.8], abs=0.1)
 
 
-def test_automatic_dropout_leaves_windows_alone_that_flicker_already():
-    images = th.ones(20, 40, *sorted(IMAGE.shape), dtype=th.uint8)
+def test_automatic_dropout_spares_half_of_the_windows_and_all_that_flicker_already():
+    images = th.ones(50, 420, *sorted(IMAGE.shape), dtype=th.uint8)
     images[7, :20] = 0
-    counts = dropped(images, only_whole=True).amax(2).sum(0).float()
-    assert (counts[:20] == 19).all() and counts[20:].mean() < 16
+    counts = dropped(images, sparing=True).amax(2).sum(0).float()
+    assert (counts[:20] == 49).all()
+    assert (1 - counts[20:] / 50).quantile(th.tensor([0.4, 0.75, 0.97])).tolist() == approx([0.0, 0.4, 0.75], abs=0.12)
 
 
 @pytest.mark.parametrize(
