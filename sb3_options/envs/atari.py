@@ -35,9 +35,9 @@ class FlickeringAtariEnv(gym.Env):
         gym.register_envs(require("ale_py", "atari"))
         require("cv2", "atari")
         sticky = checks.number(0, 1)("repeat_action_probability", repeat_action_probability)
-        emulator = gym.make(
-            f"{game}NoFrameskip-v4", render_mode=render_mode, disable_env_checker=True, repeat_action_probability=sticky
-        )
+        # The preprocessing reads the screen itself, so the emulator's own observations are made as cheap as it allows.
+        cheap: dict[str, Any] = {"obs_type": "grayscale", "disable_env_checker": True}
+        emulator = gym.make(f"{game}NoFrameskip-v4", render_mode=render_mode, repeat_action_probability=sticky, **cheap)
         frames: gym.Env = gym.wrappers.AtariPreprocessing(emulator, noop_max=30, frame_skip=4, grayscale_newaxis=True)
         frames = EpisodicLifeEnv(frames) if checks.flag("episodic_life", episodic_life) else frames
         frames = FireResetEnv(frames) if checks.flag("fire_reset", fire_reset) else frames
