@@ -22,7 +22,7 @@ _USUAL_ENTRIES, _MOST_CROWDING = 32, 10 / 3
 
 
 def crowding_of(n_entries: int) -> float:
-    """From 1 for a small observation to about 3 for a large one, whose many raw entries let a critic fit its targets' noise."""
+    """From 1 for a small observation to about 3 for a large one, whose entries let a critic fit its targets' noise."""
     return min(max(n_entries / _USUAL_ENTRIES, 1.0), _MOST_CROWDING)
 
 
