@@ -23,15 +23,14 @@ def automatic_rate(controller: Any, n_updates: int, has_images: bool, stall: flo
     """``learning_rate="auto"``.
 
     A Q-network acts on gaps between values, which are far smaller than its targets' noise. A low rate resolves them, but
-    holds back an agent that still has much to learn. An actor's starts lower where its critics could fit that noise.
+    holds back an agent that still has much to learn.
 
     :param stall: From 0 while the return climbs to 1 while it does not.
     """
     if isinstance(controller, QController):
         floor = _CLIMBING_RATE if has_images else _CLIMBING_RATE + (_STALLED_RATE - _CLIMBING_RATE) * stall
         return max(FIRST_RATE / (1 + n_updates / _Q_UPDATES), floor)
-    first = FIRST_RATE / controller.crowding
-    return first + (_ACTOR_RATE - first) * min(n_updates / _ACTOR_UPDATES, 1.0)
+    return FIRST_RATE + (_ACTOR_RATE - FIRST_RATE) * min(n_updates / _ACTOR_UPDATES, 1.0)
 
 
 def control_objectives(

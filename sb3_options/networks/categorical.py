@@ -15,23 +15,16 @@ N_ATOMS, BOUND = 51, 5.0
 _MOMENTUM = 0.01
 #: The default ``net_arch`` that goes with this critic.
 ARCHITECTURE = {"pi": [128, 128], "qf": [128, 128, 128]}
-#: The features for each action that a critic copes with unaided, and the most that more of them multiply actions by.
+#: The features for each action that a critic copes with unaided, and the most that it multiplies actions by.
 _FEATURES_PER_ACTION, _LARGEST_GAIN = 3, 5.0
-#: The entries of an observation that a critic copes with unaided, and the most that more of them count for.
-_USUAL_ENTRIES, _MOST_CROWDING = 32, 10 / 3
 
 
-def crowding_of(n_entries: int) -> float:
-    """From 1 for a small observation to about 3 for a large one, whose entries let a critic fit its targets' noise."""
-    return min(max(n_entries / _USUAL_ENTRIES, 1.0), _MOST_CROWDING)
-
-
-def input_gains(n_features: int, n_actions: int, crowding: float = 1.0) -> Tensor:
+def input_gains(n_features: int, n_actions: int) -> Tensor:
     """What a critic multiplies its inputs by: features, then actions.
 
     Without a gain, a few actions are drowned among many standardised features, and the policy climbs the critic's noise.
     """
-    gain = min(max(n_features / (_FEATURES_PER_ACTION * n_actions), 1.0), _LARGEST_GAIN) * crowding**0.5
+    gain = min(max(n_features / (_FEATURES_PER_ACTION * n_actions), 1.0), _LARGEST_GAIN)
     return th.cat([th.ones(n_features), th.full((n_actions,), gain)])
 
 

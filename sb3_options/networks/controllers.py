@@ -33,8 +33,6 @@ class Layers(NamedTuple):
     categorical: bool = False
     #: Whether a Q-network holds the gaps between actions wider than they are.
     wide_gaps: bool = True
-    #: See :func:`~sb3_options.networks.categorical.crowding_of`.
-    crowding: float = 1.0
 
 
 class Controller(nn.Module, ABC):
@@ -141,7 +139,6 @@ class ActorCritic(SoftController):
         super().__init__(head, ent_coef)
         #: The rows of normalised layers go back to norm 1 after each update. Rows that grow learn ever slower.
         self.is_categorical = self.keeps_unit_rows = layers.categorical
-        self.crowding = layers.crowding
         if layers.categorical:
             self.register_buffer("largest_return", th.zeros(()))
         trunk = (NormalizedTrunk if layers.categorical else Trunk)(n_features, layers.net_arch["pi"], layers.activation_fn)
@@ -156,7 +153,7 @@ class ActorCritic(SoftController):
         hidden = (layers.net_arch["qf"], layers.activation_fn)
         if not layers.categorical:
             return ScalarCritic(layers.n_critics, n_inputs, self.head.values_per_state, *hidden, layers.layer_norm)
-        gains = input_gains(n_inputs - self.head.size, self.head.size, layers.crowding)
+        gains = input_gains(n_inputs - self.head.size, self.head.size)
         return CategoricalCritic(layers.n_critics, n_inputs, n_options, *hidden, gains)
 
     def acting_networks(self) -> list[str]:

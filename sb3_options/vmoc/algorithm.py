@@ -70,8 +70,7 @@ class VMOC(ReplayAlgorithm):
     :param policy: ``MlpOptionPolicy``, ``CnnOptionPolicy`` or ``MultiInputOptionPolicy``; SB3's plain names work too.
     :param env: The environment to learn from, or its Gymnasium id.
     :param learning_rate: The learning rate of every network, or a function of the progress remaining (1 to 0).
-        ``"auto"`` falls from 1e-3 to 3e-4 over the first 100,000 updates. With a categorical critic and no memory, it
-        starts lower where an observation has over 32 entries, and at 3e-4 from 107 on.
+        ``"auto"`` falls from 1e-3 to 3e-4 over the first 100,000 updates.
     :param buffer_size: The size of the replay buffer, in transitions. ``"auto"`` is a million, or 2 GB of images.
     :param learning_starts: How many steps of random actions come before learning. Skills that were loaded or learnt
         beforehand take their place. ``"auto"`` is as in SVQN, but 1,000 with such skills or with fixed options.

@@ -134,10 +134,7 @@ class MlpOptionPolicy(PolicyWithOptions):
         return super()._layers()._replace(categorical=self.critic_type == "categorical")
 
     def _make_controller(self, n_features: int) -> OptionActorCritic:
-        layers = self._layers()
-        if layers.categorical and self.rnn_type is None:
-            layers = layers._replace(crowding=categorical.crowding_of(sum(self.acting_layout.vector_sizes.values())))
-        shared = (n_features, self.head, layers, self.ent_coef, self.task_options, self.embedding_dim)
+        shared = (n_features, self.head, self._layers(), self.ent_coef, self.task_options, self.embedding_dim)
         if self.option_type == "skills" and self.task_options == 1:
             return OptionActorCritic(*shared)
         return OptionController(*shared, self.option_ent_coef, self.mi_coef, self.switch_cost)

@@ -5,8 +5,6 @@ import math
 import numpy as np
 import pytest
 import torch as th
-from gymnasium.spaces import Box
-from gymnasium.wrappers import TransformObservation
 from pytest import approx
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv
@@ -152,27 +150,6 @@ def test_only_the_automatic_rate_falls_and_it_does_so_by_updates(setting, rates)
     model = small(VMOC, Counter(action_space=BOX), learning_rate=setting).learn(20)
     for model._n_updates, rate in zip((50_000, 500_000), rates, strict=True):
         assert model.learn(4, reset_num_timesteps=False).policy.optimizer.param_groups[0]["lr"] == approx(rate)
-
-
-def with_entries(count):
-    space = Box(0, np.inf, (count,), np.float32)
-    return TransformObservation(Counter(action_space=Box(-1, 1, (8,))), lambda seen: np.resize(seen, count), space)
-
-
-@pytest.mark.parametrize(
-    ("entries", "rate", "gain"), [(24, 1e-3, 1.0), (32, 1e-3, 4 / 3), (72, 1e-3 / 2.25, 4.5), (348, 3e-4, 9.129)]
-)
-def test_a_large_observation_lowers_the_first_rate_and_makes_actions_weigh_more(entries, rate, gain):
-    policy = small(VMOC, with_entries(entries), learning_starts=8).learn(12).policy
-    assert (policy.optimizer.param_groups[0]["lr"], policy.critic.gains[-1].item()) == approx((rate, gain), rel=1e-3)
-
-
-def test_a_stored_critic_keeps_the_weight_that_it_gave_actions(tmp_path, monkeypatch):
-    with monkeypatch.context() as earlier:
-        earlier.setattr("sb3_options.networks.categorical.crowding_of", lambda entries: 1.0)
-        small(VMOC, with_entries(72)).learn(40).save(tmp_path / "model")
-    controller = VMOC.load(tmp_path / "model", with_entries(72)).learn(40).policy.controller
-    assert [critic.gains[-1].item() for critic in (controller.critic, controller.critic_target)] == [3.0, 3.0]
 
 
 @pytest.mark.parametrize(("scale", "n_options"), [(0.01, 1), (100.0, 2)])
