@@ -196,7 +196,8 @@ class StatefulPolicy(BasePolicy):
         if self.belief is not None and self.belief.changes is not None:
             self.belief.changes.update(steps.observations, steps.next_observations, weight)
         if self.explorer is not None:
-            self.explorer.remember(self.encoder.preprocessor(steps.observations))
+            # No step starts from a terminal observation, so among those that steps start from it would stay novel for ever.
+            self.explorer.remember(self.encoder.preprocessor(steps.next_observations))
 
     def part_holding(self, name: str) -> str | None:
         """The part that has a network, parameter or buffer of this name, unless the policy has one itself."""

@@ -20,6 +20,14 @@ def test_novelty_is_the_distance_to_the_three_nearest_over_its_mean():
     assert rewards.tolist() == pytest.approx([7 / 9.5 - 1, 12 / 9.5 - 1], abs=1e-3)
 
 
+@pytest.mark.parametrize("algorithm", [SVQN, VMOC])
+def test_a_familiar_ending_is_not_novel(algorithm):
+    env = gym.wrappers.TransformObservation(Counter(3), lambda shown: int(shown[1]), spaces.Discrete(4))
+    explorer = small(algorithm, env).learn(48).policy.explorer
+    # The observations 1 to 3 follow a step, and 3 ends the episode.
+    assert explorer.novelty(th.eye(4)[1:], None).tolist() == [-1, -1, -1]
+
+
 def test_it_tries_a_legal_action_that_its_network_thinks_bad_everywhere():
     explorer = small(VMOC, Sampled(CODES)).policy.explorer
     explorer.controller.critic.output.bias.data[:, 0, 1:] = th.tensor([0.0, -1.0, -1.0])
