@@ -104,10 +104,10 @@ def _fit_envs(manager: Any, hyperparams: dict[str, Any], saved: dict[str, Any]) 
 
 
 def _preprocess(original: Callable[..., Any], manager: Any, hyperparams: dict[str, Any]) -> Any:
-    """The zoo would read a learning rate of "auto" as a schedule's name."""
+    """The zoo would read a learning rate of "auto" as a schedule's name, and pass such a discount to ``VecNormalize``."""
     # Only our algorithms have a search, and their blocks have been checked.
-    is_automatic = manager.search is not None and hyperparams.get("learning_rate") == "auto"
-    kept = {"learning_rate": hyperparams.pop("learning_rate")} if is_automatic else {}
+    names = () if manager.search is None else ("learning_rate", "gamma")
+    kept = {name: hyperparams.pop(name) for name in names if hyperparams.get(name) == "auto"}
     arguments, *others = original(manager, hyperparams)
     return arguments | kept, *others
 

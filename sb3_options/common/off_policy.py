@@ -481,7 +481,7 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             buffer.best_episodes = best_episodes(buffer)
         if hasattr(controller, "largest_return"):
             largest = replay_statistics.largest_return(buffer, self._replay_normalizer, steps)
-            bonus = paid_for_ever(controller.largest_bonus(), self.gamma)
+            bonus = paid_for_ever(controller.largest_bonus(), buffer.gamma)
             replay_statistics.follow_largest(controller.largest_return, largest + bonus)
         if self.n_steps == "auto" and controller.takes_longer_returns():
             replay_statistics.choose_horizons(buffer)

@@ -28,7 +28,8 @@ class SVQN(RecurrentAlgorithm):
     :param batch_size: The number of windows in a gradient step, each of ``sequence_length`` transitions. ``"auto"`` is 16,
         or 8 with images.
     :param tau: How far the target critics move in an update, from 0 to 1. ``"auto"`` is 0.1, or 0.02 with images.
-    :param gamma: The discount factor.
+    :param gamma: The discount factor. ``"auto"`` is 0.99. With discrete actions on a grid, it rises to that from 0.9: the
+        horizon, 1 / (1 - gamma), grows by one step in 2,000 updates.
     :param train_freq: Train every so many steps, or give a pair such as ``(2, "episode")``. ``"auto"`` is 4, or with
         images every 16 steps over all envs.
     :param gradient_steps: The gradient steps after each rollout; -1 for one per transition collected.

@@ -41,6 +41,8 @@ _ECHO_SAMPLE = 32
 _ECHO_DECAY = 10.0
 #: The largest share of a window's images that ``frame_dropout="auto"`` hides.
 _FRAME_DROPOUT = 0.9
+#: With ``gamma="auto"``: the usual discount, and on a grid the first horizon and the updates in which it gains a step.
+_DISCOUNT, _FIRST_HORIZON, _UPDATES_PER_STEP = 0.99, 10, 2000
 
 
 def _window(name: str, value: Any) -> int | str:
@@ -60,6 +62,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
     definition: ClassVar[Definition | None] = None
     policy: RecurrentPolicy
     replay_buffer: SequenceReplayBuffer
+    gamma: Any
     sequence_length: int | str
     burn_in: int
     store_states: bool
@@ -84,7 +87,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
         learning_starts: settings.WarmUp = "auto",
         batch_size: settings.ReplayBatchSize = "auto",
         tau: settings.Tau = "auto",
-        gamma: settings.Gamma = 0.99,
+        gamma: Annotated[float | str, checks.auto_or(checks.number(0, 1)), settings.FOR_BUFFER] = "auto",
         train_freq: settings.TrainFrequency = "auto",
         gradient_steps: settings.GradientSteps = 1,
         action_noise: settings.Noise = None,
@@ -124,8 +127,20 @@ class RecurrentAlgorithm(ReplayAlgorithm):
     def automatic_settings(self) -> dict[str, Any]:
         # An image is dear, so each is replayed eight times, as in DQN.
         for_images = {"batch_size": 8, "train_freq": max(16 // self.n_envs, 1), "tau": 0.02}
-        has_images = ObservationLayout(self.observation_space).has_images
-        return super().automatic_settings() | (for_images if has_images else {"batch_size": 16, "train_freq": 4, "tau": 0.1})
+        layout = ObservationLayout(self.observation_space)
+        own: dict[str, Any] = for_images if layout.has_images else {"batch_size": 16, "train_freq": 4, "tau": 0.1}
+        if isinstance(self.action_space, spaces.Box) or not layout.grid_shapes:
+            own["gamma"] = _DISCOUNT
+        return super().automatic_settings() | own
+
+    def _discount(self) -> float:
+        """``gamma`` at present. On a grid, "auto" has a horizon that grows.
+
+        At the usual discount a wasted step costs a hundredth of the value, which is less than a young network's error on so
+        many inputs. The values then level out, and the policy turns on the spot.
+        """
+        horizon = _FIRST_HORIZON + self._n_updates / _UPDATES_PER_STEP
+        return min(1 - 1 / horizon, _DISCOUNT) if self.gamma == "auto" else self.gamma
 
     def _policy_arguments(self) -> dict[str, Any]:
         return ({} if self.definition is None else self.definition.policy_arguments()) | super()._policy_arguments()
@@ -168,6 +183,7 @@ class RecurrentAlgorithm(ReplayAlgorithm):
 
     def _buffer_arguments(self) -> dict[str, Any]:
         arguments = super()._buffer_arguments() | {"state_size": self.policy.belief.memory.state_size}
+        arguments["gamma"] = self._discount()
         if self.policy.use_changes:
             arguments["with_previous_frame"] = True
         if self.policy.belief.echo is not None:
@@ -221,6 +237,9 @@ class RecurrentAlgorithm(ReplayAlgorithm):
 
     def _begin_updates(self) -> None:
         super()._begin_updates()
+        if self.gamma == "auto":
+            self.replay_buffer.gamma = self._discount()
+            self.logger.record("train/gamma", self.replay_buffer.gamma)
         if (echo := self.policy.belief.echo) is not None:
             echo.decay.fill_(min(_ECHO_DECAY * self.policy.optimizer.param_groups[0]["lr"], 1.0))
 

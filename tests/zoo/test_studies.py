@@ -73,11 +73,11 @@ def test_of_several_workers_one_runs_the_defaults_with_the_pinned_values_and_it_
 
 
 def test_a_block_s_range_gives_the_first_trial_its_default_only_if_it_holds_it():
-    trial, default = optuna.create_study().ask(), constructed(SVQN, ["gamma"])["gamma"]
-    ranges = {"gamma": {"low": 0.5, "high": 1.0, "log": False}, "tau": {"low": 0.9, "high": 1.0, "log": False}}
+    trial, default = optuna.create_study().ask(), constructed(SVQN, ["core_rate"])["core_rate"]
+    ranges = {"core_rate": {"low": 0.5, "high": 1.0, "log": False}, "tau": {"low": 0.9, "high": 1.0, "log": False}}
     search_spaces.constrain(trial, pinned=["kl_coef"], ranges=ranges)
     settings = draw("svqn", trial)
-    assert settings["gamma"] == default and settings["tau"] >= 0.9 and "kl_coef" not in settings
+    assert settings["core_rate"] == default and settings["tau"] >= 0.9 and "kl_coef" not in settings
 
 
 @pytest.mark.parametrize("algo", ["vmoc", "svqn"])
@@ -93,7 +93,8 @@ def test_a_stored_study_goes_on_and_its_trials_can_be_trained(algo, zoo):
     study.add_trials([optuna.trial.create_trial(params=params, distributions=distributions, value=9)] * 2)
     zoo("train", f"--algo {algo} {OPTIMIZE} --n-trials 4 --n-startup-trials 2 --pruner none --seed 0")
     assert [trial.state.name for trial in study.trials] == ["COMPLETE"] * 6
-    assert constructed(ALGORITHMS[algo], ["gamma"])["gamma"] not in [trial.user_attrs["gamma"] for trial in study.trials[2:]]
+    # Only a study's first trial is given the defaults.
+    assert draw(algo, optuna.create_study().ask()) not in [search_spaces.convert(trial.params) for trial in study.trials[2:]]
     zoo("train", f"--algo {algo} {SHORT} --trial-id 1")
     model = ALGORITHMS[algo].load(max(Path("logs", algo).glob("*/CartPole-v1.zip")))
     assert (model.n_steps, model.lr_schedule(1), model.gamma) == (5, 1e-4, 0.9375)

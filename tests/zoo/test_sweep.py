@@ -156,7 +156,7 @@ def test_workers_share_a_study_and_redo_a_trial_that_was_cut_short(here):
     command("sweep --algo svqn --env CartPole-v1 --trials 4 --jobs 2 -n 40 --eval-episodes 1 -params learning_starts:32")
     cut, *others = study.trials
     assert cut.state.name == "FAIL" and {trial.state.name for trial in others} == {"COMPLETE"} and len(others) in (4, 5)
-    assert len({trial.params["one_minus_gamma"] for trial in others}) == len(others)
+    assert len({trial.params["kl_coef"] for trial in others}) == len(others)
 
 
 @pytest.mark.parametrize(

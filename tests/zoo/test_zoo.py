@@ -99,7 +99,11 @@ def test_workers_share_a_study_and_a_trial_can_be_trained(algo, storage, zoo):
         storage = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(storage))
     trials = optuna.load_study(study_name="shared", storage=storage).trials
     assert [trial.state for trial in trials] == [optuna.trial.TrialState.COMPLETE] * 2
-    assert ALGORITHMS[algo].load(f"logs/{algo}/Masked-v0_3/Masked-v0.zip").gamma == 1 - trials[1].params["one_minus_gamma"]
+    model, drawn = (
+        ALGORITHMS[algo].load(f"logs/{algo}/Masked-v0_3/Masked-v0.zip"),
+        {"vmoc": "n_options", "svqn": "kl_coef"}[algo],
+    )
+    assert getattr(model, drawn) == trials[1].params[drawn] != trials[0].params[drawn]
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
@@ -306,6 +310,12 @@ def test_registering_again_changes_nothing():
     method = manager.read_hyperparameters
     zoo_plugin.register()
     assert manager.read_hyperparameters is method and rl_zoo3.ALGOS["vmoc"] is VMOC
+
+
+def test_an_automatic_discount_does_not_reach_vec_normalize(zoo):
+    Path("own.yml").write_text("default:\n  policy: MlpPolicy\n  normalize: true\n  gamma: auto\n")
+    zoo("train", f"--algo svqn --env CartPole-v1 -conf own.yml {QUICK}")
+    assert SVQN.load("logs/svqn/CartPole-v1_1/CartPole-v1.zip").gamma == 0.99
 
 
 STUDY = "-optimize --n-trials 3 --n-evaluations 1 --storage study.log --study-name s --no-optim-plots"
