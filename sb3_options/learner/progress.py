@@ -83,18 +83,25 @@ class Progress:
     def has_run(self, behavior: Behavior) -> bool:
         return bool(self.sums[behavior, 0])
 
-    def leads(self, behavior: Behavior) -> bool:
-        """Whether its recent episodes have returned more than the task's."""
-        return bool(self.extremes) and self.mean(behavior) > self.mean(Behavior.TASK) + _LEAST_ERROR * self._range()
+    def _chance_error(self, behavior: Behavior) -> float:
+        """The standard error of its recent return, were it as noisy as the task's. Few episodes cannot show their own."""
+        weight, _, total, squares = self.sums[Behavior.TASK]
+        if not weight or not self.has_run(behavior):
+            return 0.0
+        episodes = self.sums[behavior, 0] ** 2 / self.sums[behavior, 1]
+        return math.sqrt(max(squares / weight - (total / weight) ** 2, 0) / episodes)
+
+    def leads(self, behavior: Behavior, errors: float = 0.0) -> bool:
+        """Whether its recent episodes have returned more than the task's, by so many standard errors."""
+        margin = errors * math.hypot(self._chance_error(behavior), self._chance_error(Behavior.TASK))
+        return bool(self.extremes) and self.mean(behavior) > self.mean(Behavior.TASK) + margin + _LEAST_ERROR * self._range()
 
     def stall(self) -> float:
         """Near 0 while the task's recent episodes clearly beat its earlier ones, and near 1 while they do not."""
-        weight, squared_weights, _, squares = self.sums[Behavior.TASK]
-        if not weight:
+        if not self.has_run(Behavior.TASK):
             return 0.0
-        recent, episodes = self.mean(Behavior.TASK), weight**2 / squared_weights
-        error = math.sqrt(max(squares / weight - recent**2, 0) / episodes + (_LEAST_ERROR * self._range()) ** 2)
-        return 0.5 - 0.5 * math.tanh(1.5 * ((recent - self.mean(-1)) / error - _SIGNIFICANT))
+        error = math.hypot(self._chance_error(Behavior.TASK), _LEAST_ERROR * self._range())
+        return 0.5 - 0.5 * math.tanh(1.5 * ((self.mean(Behavior.TASK) - self.mean(-1)) / error - _SIGNIFICANT))
 
     def share(self) -> float:
         """The share of episodes that explore. A solved task looks like a stall too, so exploring in vain lowers it."""

@@ -91,6 +91,13 @@ def test_a_behaviour_leads_only_while_its_recent_returns_are_higher():
     assert not after([1.0] * 30, progress).leads(Behavior.CHOSEN_SKILLS)
 
 
+@pytest.mark.parametrize(("returns", "is_clear"), [([0.9], False), ([0.9] * 30, True), ([2.0], True)])
+def test_a_clear_lead_is_more_than_the_noise_of_the_task_s_returns_could_give(returns, is_clear):
+    progress = after(returns, after([0.0, 1.0] * 500), Behavior.CHOSEN_SKILLS)
+    assert progress.leads(Behavior.CHOSEN_SKILLS)
+    assert progress.leads(Behavior.CHOSEN_SKILLS, errors=2) == is_clear
+
+
 def test_episodes_and_updates_are_shared_out_as_asked():
     progress, ways = Progress(steps=2000), {Behavior.NOVELTY: 1.0, Behavior.RANDOM_SKILLS: 3.0}
     assert np.bincount([progress.next_behavior(ways) for _ in range(20)]).tolist() == [12, 2, 6]

@@ -16,6 +16,8 @@ WITH_SKILLS = (Behavior.RANDOM_SKILLS, Behavior.CHOSEN_SKILLS)
 _RANDOM_SKILLS, _CHOSEN_SKILLS = 2.0, (0.3, 2.0)
 #: The fewest steps for which options are held, and the fewest for which that pace is kept.
 _SHORTEST_HOLD, _PHASE = 10, 250
+#: The chooser takes over ``predict`` with a lead of so many standard errors, and keeps it with any lead.
+_CLEAR_LEAD = 2.0
 
 
 @dataclass
@@ -80,4 +82,4 @@ class SkillEpisodes(OpenEpisodes):
         if tried := [way for way in WITH_SKILLS if self.progress.has_run(way)]:
             # Returns decide this, since the error of a learnt value is larger than the gaps between options. They are the
             # chooser's own once it has any: a random skill's lucky arrival does not show that it has learnt the way.
-            self.chooser.is_active.fill_(self.progress.leads(tried[-1]))
+            self.chooser.is_active.fill_(self.progress.leads(tried[-1], 0.0 if self.chooser.is_active else _CLEAR_LEAD))
