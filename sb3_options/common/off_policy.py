@@ -483,8 +483,8 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
             largest = replay_statistics.largest_return(buffer, self._replay_normalizer, steps)
             bonus = paid_for_ever(controller.largest_bonus(), buffer.gamma)
             replay_statistics.follow_largest(controller.largest_return, largest + bonus)
-        if self.n_steps == "auto" and controller.takes_longer_returns():
-            replay_statistics.choose_horizons(buffer)
+            if self.n_steps == "auto":
+                replay_statistics.choose_horizons(buffer)
 
     def _gradient_step(self, arguments: tuple[Any, ...], tau: float | None) -> tuple[tuple[str, ...], Tensor]:
         """All that an update does to the policy. A CUDA graph may replay it, without its Python."""

@@ -49,9 +49,10 @@ def follow_largest(unit: Tensor, largest: float) -> None:
 
 
 def choose_horizons(buffer: Any) -> None:
-    """An actor's ``n_steps="auto"``: as many returns are long as stored steps are from episodes that the task ended.
+    """A categorical critic's ``n_steps="auto"``: as many returns are long as stored steps are from episodes that terminated.
 
     Longer returns bring the news of an ending back sooner. Where there is none, they only add the noise of older policies.
+    Discrete actions do without them: one exploring action can be ruinous, and the actions before it would take the blame.
     """
     buffer.multi_step_share = 0.0 if buffer.hindsight else min(returns.terminating_share(buffer), 1.0)
     buffer.n_steps = _LONGER_RETURN if buffer.multi_step_share else 1

@@ -72,10 +72,6 @@ class SoftController(Controller):
     def coefficients(self) -> dict[str, Coefficient]:
         return {"ent_coef": self.temperature}
 
-    def takes_longer_returns(self) -> bool:
-        """Whether ``n_steps="auto"`` may sum several rewards for its critics."""
-        return False
-
     def ent_coef(self) -> Tensor:
         """The temperature, in units of reward."""
         return self.temperature(self.reward_scale())
@@ -158,9 +154,6 @@ class ActorCritic(SoftController):
 
     def acting_networks(self) -> list[str]:
         return ["actor"]
-
-    def takes_longer_returns(self) -> bool:
-        return True
 
     def outputs(self, features: Tensor, options: Tensor | None = None) -> Tensor:
         """The action head's inputs."""

@@ -84,8 +84,8 @@ class VMOC(ReplayAlgorithm):
     :param replay_buffer_class: A subclass of :class:`OptionReplayBuffer`.
     :param replay_buffer_kwargs: Passed to the replay buffer.
     :param optimize_memory_usage: Observations are stored once with either value.
-    :param n_steps: The number of rewards summed before bootstrapping. ``"auto"`` is 3 for as large a share of the returns
-        as stored steps are from episodes that terminated, and 1 for the rest. With HER it is 1.
+    :param n_steps: The number of rewards summed before bootstrapping. ``"auto"`` is 1, but with a categorical critic and
+        no HER it is 3 for as large a share of the returns as stored steps are from episodes that terminated.
     :param ent_coef: The action policy's temperature. That of the skills is always tuned.
     :param target_update_interval: Update the target networks every so many gradient steps.
     :param target_entropy: The action entropy that a tuned ``ent_coef`` aims at, in nats. ``"auto"`` is minus half the size

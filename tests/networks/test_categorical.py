@@ -107,10 +107,10 @@ def test_the_survey_of_a_buffer(truncate, largest, share):
         (Counter(action_space=BOX), {}, 3),
         (Counter(truncate=True, action_space=BOX), {}, 1),
         (Counter(action_space=BOX), {"n_steps": 2}, 2),
-        (Counter(), {}, 3),
+        (Counter(), {}, 1),
     ],
 )
-def test_targets_are_longer_where_episodes_terminate(env, settings, steps):
+def test_targets_of_box_actions_are_longer_where_episodes_terminate(env, settings, steps):
     assert small(VMOC, env, **settings).learn(40).replay_buffer.n_steps == steps
 
 
