@@ -26,7 +26,7 @@ from sb3_options.common.demonstrating import file_episodes
 from sb3_options.common.env_output import check_observation, check_rewards, own_copy
 from sb3_options.common.policy import TensorState
 from sb3_options.learner import replay_statistics
-from sb3_options.learner.assembly import FIRST_RATE, automatic_rate, learn_from
+from sb3_options.learner.assembly import FIRST_RATE, automatic_rate, automatic_tau, learn_from
 from sb3_options.learner.episodes import OpenEpisodes
 from sb3_options.learner.exploration import Exploration, Explorer
 from sb3_options.learner.objective import Objective, Transitions
@@ -65,6 +65,7 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
     compile_update: bool
     record_update: bool
     n_steps: Any
+    tau: Any
     replay_buffer: TrainingBuffer
     _sb3_settings = frozenset(checks.argument_names(OffPolicyAlgorithm))
     #: The buffer's size when its statistics were last taken. At 0, the next update takes them.
@@ -449,9 +450,10 @@ class ReplayAlgorithm(Algorithm, OffPolicyAlgorithm):
         for _ in range(gradient_steps):
             if replay_statistics.is_due(buffer, self._n_updates, self._size_last_seen):
                 self._update_statistics(*replay_statistics.sample(buffer, self._replay_normalizer, self._favours_new_steps))
-            tau = None if (self._n_updates + 1) % self.target_update_interval else self.tau
+            targets_move = (self._n_updates + 1) % self.target_update_interval == 0
+            tau = automatic_tau(self._n_updates) if self.tau == "auto" else self.tau
             for arguments in self._updates(batch_size or self.batch_size):
-                names, values = self._runner.repeat(self._gradient_step, arguments, tau)
+                names, values = self._runner.repeat(self._gradient_step, arguments, tau if targets_move else None)
                 metrics[names].append(values)
             self._n_updates += 1
         if not self._is_learning:

@@ -17,6 +17,8 @@ _ACTOR_RATE, _ACTOR_UPDATES = 3e-4, 100_000
 _Q_UPDATES = 2000
 #: Its floor while the return climbs or an image encoder has to be learnt, and its floor in a stall.
 _CLIMBING_RATE, _STALLED_RATE = 5e-4, 1e-4
+#: An actor's critics have the first ``tau`` for so many updates, and then the second.
+_FIRST_TAU, _LATER_TAU, _QUICK_UPDATES = 0.05, 0.01, 5000
 
 
 def automatic_rate(controller: Any, n_updates: int, has_images: bool, stall: float) -> float:
@@ -31,6 +33,15 @@ def automatic_rate(controller: Any, n_updates: int, has_images: bool, stall: flo
         floor = _CLIMBING_RATE if has_images else _CLIMBING_RATE + (_STALLED_RATE - _CLIMBING_RATE) * stall
         return max(FIRST_RATE / (1 + n_updates / _Q_UPDATES), floor)
     return FIRST_RATE + (_ACTOR_RATE - FIRST_RATE) * min(n_updates / _ACTOR_UPDATES, 1.0)
+
+
+def automatic_tau(n_updates: int) -> float:
+    """``tau="auto"``, unless the algorithm has a number for it.
+
+    Values start at 0, and a slow target takes thousands of updates to bring a far reward back to the start. Later, a quick
+    one makes a body's gait unsteady.
+    """
+    return _FIRST_TAU if n_updates < _QUICK_UPDATES else _LATER_TAU
 
 
 def control_objectives(

@@ -75,7 +75,8 @@ class VMOC(ReplayAlgorithm):
     :param learning_starts: How many steps of random actions come before learning. Skills that were loaded or learnt
         beforehand take their place. ``"auto"`` is as in SVQN, but 1,000 with such skills or with fixed options.
     :param batch_size: The number of transitions in a gradient step. ``"auto"`` is 128, or 64 with images.
-    :param tau: How far the target networks move in an update, from 0 to 1. ``"auto"`` is 0.01 for ``Box`` actions, or 0.05.
+    :param tau: How far the target networks move in an update, from 0 to 1. ``"auto"`` is 0.05, but for ``Box`` actions
+        0.01 after 5,000 updates.
     :param gamma: The discount factor.
     :param train_freq: Train every so many steps, or give a pair such as ``(2, "episode")``. ``"auto"`` is 1, or with
         images every 8 steps over all envs.
@@ -205,7 +206,7 @@ class VMOC(ReplayAlgorithm):
 
     def automatic_settings(self) -> dict[str, Any]:
         # A discrete task's reward is often many steps away, and a quick target brings the news back sooner.
-        tau = 0.01 if isinstance(self.action_space, spaces.Box) else 0.05
+        tau = "auto" if isinstance(self.action_space, spaces.Box) else 0.05
         # An image is dear, so each is replayed eight times, as in DQN.
         for_images = {"batch_size": 64, "train_freq": max(8 // self.n_envs, 1)}
         has_images = ObservationLayout(self.observation_space).has_images

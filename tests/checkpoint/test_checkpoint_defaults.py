@@ -78,7 +78,7 @@ def test_a_run_learns_what_it_would_have_without_the_upgrade(stopped_at, upgrade
     resumed = finish(tmp_path / "upgraded")
     assert weights(resumed).equal(weights(expected)) and fingerprint(resumed, 48) == fingerprint(expected, 48)
     assert weights(VMOC.load(tmp_path / "upgraded" / "model.zip")).equal(weights(expected))
-    assert capsys.readouterr().err.count(f"tau={expected.tau}") == 2
+    assert capsys.readouterr().err.count(f"tau={expected.tau!r}") == 2
 
 
 def test_a_value_that_the_user_chose_then_or_now_is_never_replaced(upgrade, tmp_path):
@@ -86,7 +86,7 @@ def test_a_value_that_the_user_chose_then_or_now_is_never_replaced(upgrade, tmp_
     upgrade()
     with pytest.raises(ValueError, match=r"another run: gamma was 0\.5 and is [\d.]+\. Go"):
         vmoc().learn(3, ResumableCheckpoint(tmp_path))
-    with pytest.raises(ValueError, match=r"another run: tau was [\d.]+ and is 0\.5\. Go"):
+    with pytest.raises(ValueError, match=r"another run: tau was \S+ and is 0\.5\. Go"):
         vmoc(gamma=0.5, tau=0.5).learn(3, ResumableCheckpoint(tmp_path))
 
 

@@ -10,6 +10,7 @@ from pytest import approx
 from scipy.special import expit
 from torch import tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
+from torch.nn.utils import parameters_to_vector
 
 from helpers import BOX, Counter, randomize, with_territories
 from sb3_options.learner.perception import perceive_steps
@@ -171,3 +172,17 @@ def test_a_quarter_of_a_batch_is_recent_if_the_information_needs_it(mi_coef, sha
     model = with_territories(Counter(length=99), mi_coef=mi_coef, learning_starts=99, buffer_size=40).learn(44)
     times = model._prepare_update(4000)[0].observations[:, 1]
     assert (times >= 34).float().mean().item() == approx(share, abs=0.03) and times.min() == 4
+
+
+@pytest.mark.parametrize(
+    ("actions", "tau", "updates", "share"),
+    [(BOX, "auto", 4999, 0.05), (BOX, "auto", 5000, 0.01), (BOX, 0.3, 4999, 0.3), (spaces.Discrete(2), "auto", 5000, 0.05)],
+)
+def test_the_targets_of_box_actions_are_quick_at_first(actions, tau, updates, share):
+    model = with_territories(Counter(action_space=actions), tau=tau, learning_starts=99).learn(20)
+    controller, model._n_updates = model.policy.controller, updates
+    randomize(controller.critic)
+    before = parameters_to_vector(controller.critic_target.parameters())
+    model.train(1)
+    online, after = (parameters_to_vector(critic.parameters()) for critic in (controller.critic, controller.critic_target))
+    assert th.allclose(after - before, share * (online - before), atol=1e-6) and not th.equal(after, before)
