@@ -79,9 +79,8 @@ class Explorer(nn.Module):
     def novelty(self, inputs: TensorObservation, mask: Tensor | None) -> Tensor:
         """Each row's novelty over the running mean of it, less 1."""
         mixed = self._mixed(inputs)
-        nearest = th.addmm(self.known.square().sum(1), mixed, self.known.T, alpha=-2).topk(_NEIGHBOURS, largest=False).indices
-        # The expanded square is good enough to rank by, but the root of its rounding error would be a distance of its own.
-        distances = th.linalg.vector_norm(mixed[:, None] - self.known[nearest], dim=-1).mean(1)
+        squares = th.addmm(self.known.square().sum(1), mixed, self.known.T, alpha=-2).topk(_NEIGHBOURS, largest=False).values
+        distances = (squares + mixed.square().sum(1, keepdim=True)).clamp(min=0).sqrt().mean(1)
         return self.mean_distance.excess(distances, mask)
 
 

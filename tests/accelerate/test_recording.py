@@ -29,7 +29,12 @@ CASES = {
     "vmoc-frozen": (VMOC, Counter, TERRITORIES | {"freeze_options": True}),
     "svqn": (SVQN, lambda: Sampled(PARTS), {"burn_in": 2, "n_steps": 2}),
     "svqn-changes": (SVQN, lambda: Sampled(PARTS, BOX), {"burn_in": 2, "policy_kwargs": {"use_changes": True}}),
-    "dsqn-background": (DSQN, lambda: Sampled(IMAGE), {"policy": "MlpPolicy", "policy_kwargs": {"subtract_background": True}}),
+    # The distance of a stored image to itself is the root of a rounding error, which the two runs' explorers do not share.
+    "dsqn-background": (
+        DSQN,
+        lambda: Sampled(IMAGE),
+        {"policy": "MlpPolicy", "policy_kwargs": {"subtract_background": True, "use_novelty": False}},
+    ),
     "svqn-box-lstm": (SVQN, lambda: Counter(action_space=BOX), {"policy_kwargs": {"rnn_type": "lstm"}}),
     "svqn-masks": (SVQN, Masked, {"balance_losses": False, "policy_kwargs": {"activation_fn": nn.Tanh}}),
     "dsqn": (DSQN, Counter, {}),
