@@ -86,7 +86,7 @@ def test_a_value_that_the_user_chose_then_or_now_is_never_replaced(upgrade, tmp_
     upgrade()
     with pytest.raises(ValueError, match=r"another run: gamma was 0\.5 and is [\d.]+\. Go"):
         vmoc().learn(3, ResumableCheckpoint(tmp_path))
-    with pytest.raises(ValueError, match=r"another run: tau was \S+ and is 0\.5\. Go"):
+    with pytest.raises(ValueError, match=r"another run: tau was 'auto' and is 0\.5\. Go"):
         vmoc(gamma=0.5, tau=0.5).learn(3, ResumableCheckpoint(tmp_path))
 
 
